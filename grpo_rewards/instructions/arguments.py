@@ -10,14 +10,6 @@ from grpo_rewards.instructions.language import language_codes
 _RELATIONS = {"less than": operator.lt, "at least": operator.ge}
 
 
-def plain(value: Any) -> Any:
-    """Undo what pandas and NumPy do to a value: arrays become lists, and NaN is null."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    return list(value) if isinstance(value, tuple) else value
-
-
 def holds(count: int, relation: str, bound: int) -> bool:
     return _RELATIONS[relation](count, bound)
 

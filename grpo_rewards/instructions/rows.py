@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from grpo_rewards.columns import plain
 from grpo_rewards.completions import message_text
 from grpo_rewards.errors import TaskError
-from grpo_rewards.instructions.arguments import plain
 from grpo_rewards.instructions.constraints import Constraint, parse_constraint
 
 GRADING_MODES = ("fraction", "binary")

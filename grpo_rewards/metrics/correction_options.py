@@ -3,17 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from grpo_rewards.errors import UserError
+from grpo_rewards.errors import OptionError
 
 REJECTION_OPTIONS = (
     *(f"{level}_k{order}" for level in ("token", "seq_sum", "seq_mean") for order in (1, 2, 3)),
     "seq_max_k2",
     "seq_max_k3",
 )
-
-
-class OptionError(UserError, ValueError):
-    """A training or validation option is not valid."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from grpo_rewards.columns import plain
 from grpo_rewards.metrics.voting import win_chances
 
 
@@ -27,10 +28,10 @@ def validation_metrics(
         if len(values) != len(data_sources):
             raise ValueError(f"{name} has {len(values)} values for {len(data_sources)} samples")
     sources: dict[str, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for index, (source, prompt_id) in enumerate(zip(data_sources, _as_list(prompt_ids), strict=True)):
+    for index, (source, prompt_id) in enumerate(zip(data_sources, plain(prompt_ids), strict=True)):
         sources[source][prompt_id].append(index)
     columns = {name: _numbers(values) for name, values in variables.items() if name != "pred"}
-    preds = _as_list(variables.get("pred", [None] * len(data_sources)))
+    preds = list(plain(variables.get("pred", [None] * len(data_sources))))
 
     metrics: dict[str, float] = {}
     for source, prompts in sources.items():
@@ -38,14 +39,9 @@ def validation_metrics(
     return metrics
 
 
-def _as_list(values: Any) -> list[Any]:
-    """Plain values, also from a tensor, whose items would otherwise compare by identity."""
-    return values.tolist() if hasattr(values, "tolist") else list(values)
-
-
 def _numbers(values: Sequence[Any]) -> np.ndarray:
     """The values as floats, with NaN for all that is not a number."""
-    values = _as_list(values)
+    values = plain(values)
     numeric = {kind for kind in set(map(type, values)) if issubclass(kind, Real | np.bool_)}
     return np.array([value if type(value) in numeric else math.nan for value in values], dtype=np.float64)
 

@@ -12,13 +12,13 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from grpo_rewards.errors import UserError
+from grpo_rewards.errors import OptionError
 from grpo_rewards.text import shorten
 
 _LISTS = (list, tuple, Sequence)
 
 
-class SettingsError(UserError, ValueError):
+class SettingsError(OptionError):
     """Everything that is wrong with some settings, in one message."""
 
     def __init__(self, *problems: str, title: str = "") -> None:

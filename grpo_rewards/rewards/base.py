@@ -1,5 +1,7 @@
 """What every reward shares: the `Score`, row ownership, and the calling convention of TRL."""
 
+import math
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -7,8 +9,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, ClassVar, Generic, TypeVar
 
+from grpo_rewards.columns import plain
 from grpo_rewards.completions import Completion, answer_text, opens_reasoning
-from grpo_rewards.errors import TaskError
+from grpo_rewards.errors import OptionError, TaskError
 
 Row = Mapping[str, Any]
 Task = TypeVar("Task")
@@ -48,13 +51,6 @@ class Attempt(Generic[Task]):
     starts_in_reasoning: bool
 
 
-def _plain(value: Any) -> Any:
-    """pandas has arrays for lists, and NaN for null."""
-    if isinstance(value, float) and value != value:
-        return None
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
 @dataclass(frozen=True, kw_only=True)
 class Reward(ABC, Generic[Task]):
     """Base of all rewards. A subclass says which rows are its own, parses them and grades attempts."""
@@ -69,6 +65,19 @@ class Reward(ABC, Generic[Task]):
     """The columns that can define a task. A reward without any owns every row."""
     verdicts: ClassVar[tuple[str, ...]] = ()
     """Every verdict that `grade` gives. Each one's share is logged, zero included."""
+
+    def __post_init__(self) -> None:
+        self._require_tag("reasoning_tag")
+
+    def _require_tag(self, option: str) -> None:
+        if not (isinstance(tag := getattr(self, option), str) and re.fullmatch(r"[^<>/\s]+", tag)):
+            raise OptionError(f"{option} must be a tag's name without brackets or spaces, not {tag!r}")
+
+    def _require_positive(self, *options: str) -> None:
+        """Check those of these options that are not `None`."""
+        for option in options:
+            if (value := getattr(self, option)) is not None and not 0 < value < math.inf:
+                raise OptionError(f"{option} must be a positive number, not {value!r}")
 
     @property
     @abstractmethod
@@ -111,7 +120,7 @@ class Reward(ABC, Generic[Task]):
     ) -> list[Score]:
         """Score each completion against its row. Columns come as keywords, one value a completion."""
         if num_parallel is not None and num_parallel < 1:
-            raise ValueError(f"num_parallel must be at least 1, not {num_parallel}")
+            raise OptionError(f"num_parallel must be at least 1, not {num_parallel}")
         scores = [Score(None)] * len(completions)
         attempts: dict[int, Attempt[Task]] = {}
         previous: Attempt[Task] | None = None
@@ -167,7 +176,7 @@ class Reward(ABC, Generic[Task]):
         for key, values in columns.items():
             is_list = hasattr(values, "__len__") and not isinstance(values, str | bytes | Mapping)
             if is_list and len(values) == len(completions):
-                table["prompt" if key == "prompts" else key] = list(map(_plain, values))
+                table["prompt" if key == "prompts" else key] = list(map(plain, values))
             elif key in self.columns:
                 raise TaskError(f"{self.__name__}: {key} must be a list with one value for each completion")
         return [{key: values[index] for key, values in table.items()} for index in range(len(completions))]

@@ -1,6 +1,5 @@
 """The reward for programs that pass a row's tests."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from grpo_rewards.code.rows import TEST_COLUMNS, gold_solutions, parse_task, tes
 from grpo_rewards.code.tasks import CodeTask
 from grpo_rewards.code.trials import Verdict
 from grpo_rewards.completions import last_code_block
+from grpo_rewards.errors import OptionError
 from grpo_rewards.rewards.base import BAD_GOLD, Attempt, BadGold, Reward, Row, Score
 from grpo_rewards.sandbox.base import Sandbox
 from grpo_rewards.sandbox.local import default_sandbox
@@ -52,17 +52,16 @@ class CodeReward(Reward[CodeTask]):
     verdicts = tuple(map(str, Verdict))
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.scoring not in ("fraction", "binary"):
-            raise ValueError(f"scoring must be fraction or binary, not {self.scoring!r}")
-        for name in ("cpu_seconds", "memory_mb", "output_mb", "max_tests"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise ValueError(f"{name} must be a positive number, not {value!r}")
+            raise OptionError(f"scoring must be fraction or binary, not {self.scoring!r}")
+        self._require_positive("cpu_seconds", "memory_mb", "output_mb", "max_tests")
         if not 0 <= self.tolerance < 1:
-            raise ValueError(f"tolerance must be at least 0 and below 1, not {self.tolerance!r}")
+            raise OptionError(f"tolerance must be at least 0 and below 1, not {self.tolerance!r}")
         if self.languages is not None:
             found = [language_named(name) for name in self.languages]
             if not found or None in found or isinstance(self.languages, str):
-                raise ValueError(f"languages must be a list of some of {', '.join(LANGUAGES)}, not {self.languages!r}")
+                raise OptionError(f"languages must be a list of some of {', '.join(LANGUAGES)}, not {self.languages!r}")
             object.__setattr__(self, "languages", tuple(language.name for language in found if language))
 
     @property

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from grpo_rewards.completions import is_quoted, last_assistant_message, message_text
-from grpo_rewards.errors import UserError
 from grpo_rewards.rewards.base import Attempt, Reward, Row, Score
 
 _FEEDBACK = {
@@ -33,9 +32,9 @@ class FormatReward(Reward[Any]):
     verdicts: ClassVar[tuple[str, ...]] = tuple(_FEEDBACK)
 
     def __post_init__(self) -> None:
-        for tag in (self.reasoning_tag, self.answer_tag):
-            if tag is not None and not re.fullmatch(r"[^<>/\s]+", tag):
-                raise UserError(f"{self.__name__}: give a tag's name without brackets, such as 'think', not {tag!r}")
+        super().__post_init__()
+        if self.answer_tag is not None:
+            self._require_tag("answer_tag")
 
     @property
     def recipe_name(self) -> str:

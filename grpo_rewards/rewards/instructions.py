@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from grpo_rewards.errors import TaskError, UserError
+from grpo_rewards.errors import OptionError, TaskError
 from grpo_rewards.instructions import ConstraintResult, check
 from grpo_rewards.instructions.rows import GRADING_MODES, InstructionTask, has_instructions, parse_row
 from grpo_rewards.instructions.substance import lack_of_substance
@@ -39,8 +39,9 @@ class InstructionReward(Reward[InstructionTask]):
     verdicts = ("followed", "not_followed", "no_answer", "too_long", "no_substance")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.scoring not in (None, *GRADING_MODES):
-            raise UserError(f"scoring must be {' or '.join(GRADING_MODES)}, not {self.scoring!r}")
+            raise OptionError(f"scoring must be {' or '.join(GRADING_MODES)}, not {self.scoring!r}")
 
     @property
     def recipe_name(self) -> str:

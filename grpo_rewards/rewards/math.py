@@ -12,7 +12,7 @@ from grpo_rewards.answers.final import final_answer
 from grpo_rewards.answers.matching import Question, gold_questions, matches
 from grpo_rewards.answers.units import has_prose
 from grpo_rewards.answers.values import MAX_ANSWER_CHARS, Answer
-from grpo_rewards.errors import SandboxError, TaskError, UserError
+from grpo_rewards.errors import SandboxError, TaskError
 from grpo_rewards.rewards.base import BAD_GOLD, Attempt, BadGold, Reward, Row, Score
 from grpo_rewards.sandbox.base import Sandbox
 from grpo_rewards.sandbox.local import default_sandbox
@@ -39,8 +39,8 @@ class MathReward(Reward[Answer]):
     verdicts = ("correct", "wrong_answer", "no_answer", "too_complex")
 
     def __post_init__(self) -> None:
-        if not (self.cpu_seconds > 0 and self.memory_mb > 0):
-            raise UserError(f"{self.__name__}: cpu_seconds and memory_mb must be positive")
+        super().__post_init__()
+        self._require_positive("cpu_seconds", "memory_mb")
 
     @property
     def recipe_name(self) -> str:

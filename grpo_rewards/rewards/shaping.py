@@ -11,7 +11,7 @@ from trl.rewards import get_repetition_penalty_reward, get_soft_overlong_punishm
 from grpo_rewards.code.languages import LANGUAGES, language_named
 from grpo_rewards.code.rows import parse_task, tests_column
 from grpo_rewards.completions import code_blocks
-from grpo_rewards.errors import TaskError, UserError
+from grpo_rewards.errors import OptionError, TaskError
 from grpo_rewards.rewards.base import Attempt, Reward, Row, Score
 from grpo_rewards.rewards.format import FormatReward, tag_spans
 from grpo_rewards.rewards.math import MathReward
@@ -48,7 +48,7 @@ class CodeFormatReward(FormatReward):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.language is not None and language_named(self.language) is None:
-            raise UserError(f"{self.__name__}: language must be one of {', '.join(LANGUAGES)}, not {self.language!r}")
+            raise OptionError(f"language must be one of {', '.join(LANGUAGES)}, not {self.language!r}")
 
     @property
     def recipe_name(self) -> str:
@@ -75,14 +75,13 @@ class CodeFormatReward(FormatReward):
 def _token_ids(reward: Reward[Any], attempts: Sequence[Attempt[Any]]) -> list[list[int]]:
     if any(attempt.row.get("completion_ids") is None for attempt in attempts):
         raise TaskError(f"{reward.__name__} counts tokens: pass completion_ids, one list a completion, as TRL does")
-    ids = (attempt.row["completion_ids"] for attempt in attempts)
-    return [one.tolist() if hasattr(one, "tolist") else one for one in ids]  # Tensors hash by identity.
+    return [attempt.row["completion_ids"] for attempt in attempts]
 
 
 def _max_length(reward: "CosineReward | SoftOverlongPunishmentReward") -> int:
     length: int | None = getattr(reward, reward.length_option)
     if length is None:
-        raise UserError(
+        raise OptionError(
             f"{reward.__name__}: set {reward.length_option} to the run's max_completion_length, as in "
             f"`{reward.recipe_name}: {{{reward.length_option}: 4096}}`. A recipe does that for you"
         )
@@ -109,7 +108,7 @@ class CosineReward(MathReward):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.max_len is not None and self.max_len < 1:
-            raise UserError(f"{self.__name__}: max_len must be at least 1, not {self.max_len}")
+            raise OptionError(f"max_len must be at least 1, not {self.max_len}")
 
     @property
     def recipe_name(self) -> str:
@@ -157,8 +156,9 @@ class RepetitionPenaltyReward(_TokenReward):
     max_penalty: float = -1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.ngram_size < 1 or self.max_penalty > 0:
-            raise UserError(f"{self.__name__}: ngram_size must be at least 1, and max_penalty at most 0")
+            raise OptionError("ngram_size must be at least 1, and max_penalty at most 0")
 
     @property
     def recipe_name(self) -> str:
@@ -180,9 +180,10 @@ class SoftOverlongPunishmentReward(_TokenReward):
     length_option: ClassVar[str] = "max_completion_len"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         longest = math.inf if self.max_completion_len is None else self.max_completion_len
         if not 0 <= (self.soft_punish_cache or 0) <= longest:
-            raise UserError(f"{self.__name__}: set soft_punish_cache between 0 and max_completion_len")
+            raise OptionError("set soft_punish_cache between 0 and max_completion_len")
 
     @property
     def recipe_name(self) -> str:

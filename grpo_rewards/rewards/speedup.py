@@ -10,7 +10,7 @@ from grpo_rewards.code.speedup.rule import LEAST_GAIN, Verdict
 from grpo_rewards.code.speedup.syntax import BadSource
 from grpo_rewards.code.speedup.tasks import ModuleTask, Task, parse_task
 from grpo_rewards.completions import last_code_block
-from grpo_rewards.errors import TaskError
+from grpo_rewards.errors import OptionError, TaskError
 from grpo_rewards.rewards.base import BAD_GOLD, Attempt, BadGold, Reward, Row, Score
 from grpo_rewards.sandbox.base import Sandbox
 from grpo_rewards.sandbox.local import default_sandbox
@@ -43,13 +43,12 @@ class SpeedupReward(Reward[Task]):
     verdicts = tuple(map(str, Verdict))
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 <= self.slower_reward <= self.same_reward <= self.faster_reward <= 1:
-            raise ValueError("the rewards must be in order: 0 <= slower_reward <= same_reward <= faster_reward <= 1")
+            raise OptionError("the rewards must be in order: 0 <= slower_reward <= same_reward <= faster_reward <= 1")
         if not 1 < self.full_speedup < math.inf:
-            raise ValueError(f"full_speedup must be above 1, not {self.full_speedup!r}")
-        for name in ("timeout_s", "memory_mb"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise ValueError(f"{name} must be a positive number, not {value!r}")
+            raise OptionError(f"full_speedup must be above 1, not {self.full_speedup!r}")
+        self._require_positive("timeout_s", "memory_mb")
 
     @property
     def recipe_name(self) -> str:
