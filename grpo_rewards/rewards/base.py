@@ -73,6 +73,10 @@ class Reward(ABC, Generic[Task]):
         if not (isinstance(tag := getattr(self, option), str) and re.fullmatch(r"[^<>/\s]+", tag)):
             raise OptionError(f"{option} must be a tag's name without brackets or spaces, not {tag!r}")
 
+    def _require_instance(self, option: str, kind: type) -> None:
+        if not isinstance(value := getattr(self, option), kind):
+            raise OptionError(f"{option} must be an instance of {kind.__name__}, not {value!r}")
+
     def _require_positive(self, *options: str) -> None:
         """Check those of these options that are not `None`."""
         for option in options:

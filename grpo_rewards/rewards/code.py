@@ -53,6 +53,7 @@ class CodeReward(Reward[CodeTask]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._require_instance("sandbox", Sandbox)
         if self.scoring not in ("fraction", "binary"):
             raise OptionError(f"scoring must be fraction or binary, not {self.scoring!r}")
         self._require_positive("cpu_seconds", "memory_mb", "output_mb", "max_tests")

@@ -40,6 +40,7 @@ class MathReward(Reward[Answer]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._require_instance("sandbox", Sandbox)
         self._require_positive("cpu_seconds", "memory_mb")
 
     @property

@@ -44,6 +44,7 @@ class SpeedupReward(Reward[Task]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._require_instance("sandbox", Sandbox)
         if not 0 <= self.slower_reward <= self.same_reward <= self.faster_reward <= 1:
             raise OptionError("the rewards must be in order: 0 <= slower_reward <= same_reward <= faster_reward <= 1")
         if not 1 < self.full_speedup < math.inf:

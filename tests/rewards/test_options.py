@@ -13,6 +13,7 @@ from grpo_rewards.rewards.registry import REWARDS
 
 BAD = [
     *((name, "reasoning_tag", "<think>") for name in REWARDS),
+    *((name, "sandbox", ["local"]) for name in ("code", "speedup", "accuracy")),
     ("code", "scoring", "all"),
     ("code", "cpu_seconds", 0),
     ("code", "tolerance", 1),
