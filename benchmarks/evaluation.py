@@ -11,15 +11,15 @@ import argparse
 import asyncio
 import json
 import multiprocessing
-import re
 import resource
-import socket
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from instant_server import http_reply, serving
 
 from grpo_rewards.text import markdown_table
 
@@ -29,30 +29,11 @@ CONSTRAINTS = {
     "instruction_id_list": ["punctuation:no_comma", "length_constraints:number_words"],
     "kwargs": [{}, {"relation": "at least", "num_words": 50}],
 }
-MESSAGE = {"role": "assistant", "content": "The sea is wide and grey and never quite still. " * 10}
-BODY = json.dumps(
-    {
-        "model": "instant",
-        "choices": [{"index": 0, "message": MESSAGE, "finish_reason": "stop"}],
-        "usage": {"prompt_tokens": 14, "completion_tokens": 110, "total_tokens": 124},
-    }
-).encode()
-REPLY = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
+REPLY = http_reply("The sea is wide and grey and never quite still. " * 10)
 
 
-def serve(listener: socket.socket) -> None:
-    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            while length := re.search(rb"(?i)content-length: (\d+)", await reader.readuntil(b"\r\n\r\n")):
-                await reader.readexactly(int(length[1]))
-                writer.write(REPLY)
-        except (asyncio.IncompleteReadError, ConnectionError):
-            writer.close()
-
-    async def forever() -> None:
-        await (await asyncio.start_server(answer, sock=listener)).serve_forever()
-
-    asyncio.run(forever())
+def same_reply(request: bytes) -> bytes:
+    return REPLY
 
 
 def bare_client(url: str, rollouts: int, with_aiohttp: bool) -> float:
@@ -111,9 +92,7 @@ def main() -> None:
     ]
     context = multiprocessing.get_context("spawn")
     rows = []
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        context.Process(target=serve, args=(listener,), daemon=True).start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+    with serving(same_reply) as url:
         for name, contender, rollouts, setting in contenders:
             with ProcessPoolExecutor(1, mp_context=context) as process:
                 seconds, memory = process.submit(measured, contender, url, rollouts, setting).result()

@@ -1,6 +1,10 @@
 import json
 import subprocess
 import sys
+from itertools import islice
+from random import Random
+
+import pytest
 
 from tests.conftest import ROOT
 
@@ -21,3 +25,26 @@ def test_code_reward_benchmark_runs(tmp_path):
     table = run("code_reward.py", "--programs=4", "--megabytes=0.1", "--repeats=1", "--functions", tmp_path / "f.jsonl")
 
     assert all(words in table for words in ("First call", "a new interpreter per program", "a subprocess"))
+
+
+def test_interfaces_benchmark_runs():
+    table = run("interfaces.py", "--only", "functions", "--prompts=1", "--scale=2")
+
+    assert all(words in table for words in ("| functions | 8 |", "| functions | 16 |", "gave the same rewards"))
+
+
+@pytest.mark.parametrize("name", ["stdin", "functions", "speedup", "instructions", "choice", "accuracy", "format"])
+def test_each_workload_of_the_interfaces_benchmark_mixes_right_and_wrong(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from interfaces import WORKLOADS, differences, groups, through_callable
+
+    reward, drafts = WORKLOADS[name]
+    rng = Random(0)
+    batch = list(islice(groups(drafts(rng, []), rng), 1 if name == "speedup" else 3))
+
+    scored = through_callable(reward, batch)
+
+    assert len({text for group in batch for text in group.completions}) == len(scored.rewards)
+    assert min(scored.rewards) == 0 < max(scored.rewards)
+    flipped = scored._replace(rewards=[float(not scored.rewards[0]), None, *scored.rewards[2:]])
+    assert differences(reward, [scored, scored, flipped]) == 2
