@@ -1,6 +1,9 @@
 """`grpo-rewards eval`"""
 
+import gc
 import json
+import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,6 +58,7 @@ def command(
     Without a model, the responses in --input are scored. Without --input and --config, the rollouts in --output are
     summarised and filtered as they are.
     """
+    _import_for_good("grpo_rewards.evaluation.client" if model else "grpo_rewards.evaluation")
     from grpo_rewards.evaluation import aggregate, evaluate, filter_by_pass_rate
     from grpo_rewards.evaluation.files import RunFiles
     from grpo_rewards.evaluation.selection import check_filter
@@ -121,6 +125,21 @@ def command(
             output, filter_output, min_pass_rate=min_pass_rate, max_pass_rate=max_pass_rate, overwrite=overwrite
         )
         typer.echo(f"{filter_output}: " + ", ".join(f"{n:,} {key.replace('_', ' ')}" for key, n in counts.items()))
+
+
+def _import_for_good(module: str) -> None:
+    """Keep the garbage collector off what the libraries define, which it would walk again and again, and at exit.
+
+    This comes before a user's reward is loaded, whose objects must still be finalised.
+    """
+    if module in sys.modules:
+        return
+    gc.disable()
+    try:
+        import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def _json_object(text: str | None) -> dict[str, Any] | None:

@@ -43,13 +43,19 @@ class EndpointError(UserError, RuntimeError):
     """The endpoint answers no request at all, so there is no point in going on."""
 
 
-def answers(jobs: Iterator[Job], endpoint: Endpoint) -> Generator[list[tuple[Job, Outcome]], None, None]:
-    """Batches of whatever has arrived. Requests go on in another thread while the caller scores a batch."""
+def answers(
+    jobs: Iterator[Job], endpoint: Endpoint, least_backlog: int
+) -> Generator[list[tuple[Job, Outcome]], None, None]:
+    """Batches of whatever has arrived. Requests go on in another thread while the caller scores a batch.
+
+    So batches are small while scoring keeps up, and grow up to the backlog when it does not.
+    """
+    backlog = max(_BACKLOG * endpoint.concurrency, least_backlog)
     arrived: SimpleQueue[Future[tuple[Job, Outcome]]] = SimpleQueue()
     waiting = 0
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(_connected(endpoint)) as client:
         while True:
-            for job in islice(jobs, _BACKLOG * endpoint.concurrency - waiting):
+            for job in islice(jobs, backlog - waiting):
                 asyncio.run_coroutine_threadsafe(client.answer(job), client.loop).add_done_callback(arrived.put)
                 waiting += 1
             if not waiting:

@@ -4,8 +4,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import islice
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from tqdm.auto import tqdm
 
 from grpo_rewards.evaluation.endpoint import Endpoint
 from grpo_rewards.evaluation.files import Record
@@ -15,6 +14,8 @@ from grpo_rewards.evaluation.replies import Failure, Outcome, Reply
 from grpo_rewards.evaluation.scoring import Scorer
 
 _BATCH_ROLLOUTS = 256
+_ROLLOUTS_PER_WORKER = 32
+"""A batch ends with its slowest program. With fewer than this, one time-out would leave most workers idle."""
 _ID_COLUMNS = ("id", "key", "task_id", "problem_id", "question_id")
 
 Batches = Generator[list[tuple[Job, Outcome]], None, None]
@@ -22,17 +23,15 @@ Batches = Generator[list[tuple[Job, Outcome]], None, None]
 
 def collect(plan: Plan, scorer: Scorer, endpoint: Endpoint | None, output: Output, *, progress: bool) -> None:
     """Rewards run in the calling thread, where those that set a signal handler can."""
+    enough = _ROLLOUTS_PER_WORKER * scorer.workers
     if endpoint is None:
-        batches = _given(plan.jobs())
+        batches = _given(plan.jobs(), max(_BATCH_ROLLOUTS, enough))
     else:
         from grpo_rewards.evaluation.client import answers  # Importing openai takes most of a second.
 
-        batches = answers(plan.jobs(), endpoint)
-    console = Console(stderr=True)
-    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}"))
-    shown = progress and (console.is_terminal or console.is_jupyter)
-    with Progress(*columns, console=console, disable=not shown) as bar, closing(batches):
-        task = bar.add_task("", total=plan.rollouts, completed=plan.done)
+        batches = answers(plan.jobs(), endpoint, enough)
+    bar = tqdm(total=plan.rollouts, initial=plan.done, unit="rollout", disable=None if progress else True)
+    with bar, closing(batches):
         failed = 0
         for batch in filter(None, batches):
             batch.sort(key=lambda pair: pair[0][:2])  # Neighbours that share a row share its parsing.
@@ -40,12 +39,13 @@ def collect(plan: Plan, scorer: Scorer, endpoint: Endpoint | None, output: Outpu
             failures = [_identity(job) | outcome._asdict() for job, outcome in batch if isinstance(outcome, Failure)]
             output.add(_rollouts(answered, scorer, plan) if answered else [], failures)
             failed += len(failures)
-            bar.update(task, advance=len(batch), description=f"{failed} failed" if failed else "")
+            bar.set_postfix_str(f"{failed} failed" if failed else "", refresh=False)
+            bar.update(len(batch))
     output.add([], [])
 
 
-def _given(jobs: Iterator[Job]) -> Batches:
-    while batch := list(islice(jobs, _BATCH_ROLLOUTS)):
+def _given(jobs: Iterator[Job], size: int) -> Batches:
+    while batch := list(islice(jobs, size)):
         yield [(job, job.outcome) for job in batch if job.outcome is not None]
 
 

@@ -3,7 +3,7 @@
 import json
 from array import array
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -127,4 +127,6 @@ def plain(value: Any) -> Any:
 
 
 def write_object(path: Path, record: Mapping[str, Any]) -> None:
-    write_whole(path, [json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2), "\n"])
+    """Piece by piece, since `validate` has a record for every row."""
+    pieces = json.JSONEncoder(indent=2).iterencode({"format_version": FORMAT_VERSION, **record})
+    write_whole(path, chain(pieces, "\n"))

@@ -18,6 +18,7 @@ from grpo_rewards.evaluation.replies import Reply
 from grpo_rewards.recipes.owners import Owners
 from grpo_rewards.rewards.base import BadGold, Reward, Row
 from grpo_rewards.rewards.combined import RewardFunction, Total, reward_name, score_all
+from grpo_rewards.sandbox.base import Sandbox
 
 
 class Scorer:
@@ -31,6 +32,8 @@ class Scorer:
         if len(self.weights) != len(rewards) or not all(map(math.isfinite, self.weights)):
             raise UserError(f"give one finite weight for each of the {len(rewards)} rewards, not {self.weights}")
         self.owners = Owners(rewards)
+        self.workers = 1
+        """How many programs can run at once for the rows that have been checked."""
         counting = [reward_name(reward) for reward in rewards if _needs_token_ids(reward)]
         self._tokenizer = _load_tokenizer(tokenizer, counting[0]) if counting else None
 
@@ -54,6 +57,8 @@ class Scorer:
                     raise TaskError(f"{place}: {reward.__name__}: {error}") from None
             if tasks:
                 reward.prepare(tasks)
+                if isinstance(sandbox := getattr(reward, "sandbox", None), Sandbox):
+                    self.workers = max(self.workers, sandbox.parallelism())
 
     def score(self, rows: Sequence[Row], replies: Sequence[Reply], columns: Collection[str]) -> list[Record]:
         """`columns` are those of the whole data set, which a plain function may expect in every batch."""

@@ -286,7 +286,8 @@ def test_bad_flags_are_refused_before_any_request(serve, flags, message):
 def test_a_terminal_gets_a_progress_bar_and_text_stays_text_and_torch_stays_out(serve):
     hostile = "[bold]\x1b]0;title\x07:smile:"
     data = write_jsonl("rows.jsonl", [{"prompt": "p", "answer": "A", "data_source": name} for name in (hostile, "b")])
-    command = [sys.executable, "-X", "importtime", "-m", "grpo_rewards", "eval", "-i", data, "--reward", "choice"]
+    on_a_terminal = "import sys; sys.stderr.isatty = lambda: True; from grpo_rewards.cli import main; main()"
+    command = [sys.executable, "-X", "importtime", "-c", on_a_terminal, "eval", "-i", data, "--reward", "choice"]
     environment = os.environ | {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "120"}
 
     done = subprocess.run([*command, *serve().flags], capture_output=True, text=True, env=environment, check=True)

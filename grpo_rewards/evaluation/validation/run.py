@@ -1,6 +1,5 @@
 """`validate`: from a recipe or a data set to its report and its cleaned copy."""
 
-import json
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -84,7 +83,7 @@ def validate(
     checks: dict[str, Check] = {}
     whole, has_golds = True, gold_column is None or bool(rows)
     for number in chosen:
-        unique: dict[str, Record] = {}
+        unique: dict[tuple[int, str, str], Record] = {}
         for part in plan.datasets[number - 1]:
             for item in _checked(part, checker, set(rows), limit, progress):
                 whole &= not item.stored.ends_early
@@ -92,7 +91,7 @@ def validate(
                 command = _command(plan, number, item, flags)
                 for reward, finding in item.findings:
                     record: Record = _record(item, reward, finding, strict) | {"dataset": number, "reproduce": command}
-                    unique.setdefault(json.dumps([record[key] for key in ("row", "reward", "verdict")]), record)
+                    unique.setdefault((record["row"], record["reward"], record["verdict"]), record)
                     if id(reward) in checker.checks:
                         checks[record["reward"]] = checker.checks[id(reward)]
         _refuse_gaps(names[number - 1], list(unique.values()), rows)
@@ -131,9 +130,10 @@ def _chosen(names: Sequence[str], dataset: int | None, *, only_one: bool) -> Seq
 def _checked(part: Part, checker: Checker, rows: set[int], limit: int | None, progress: bool) -> Iterator[Item]:
     most = None if rows else min(filter(None, (limit, part.source.max_rows)), default=None)
     shown = progress and not rows
-    total = count_rows(part.source) if shown and most is None else None
     name = printable(part.validation_set or part.source.name)
-    with tqdm(desc=name, total=total, unit="row", leave=False, disable=None if shown else True) as bar:
+    with tqdm(desc=name, unit="row", leave=False, disable=None if shown else True) as bar:
+        if most is None and not bar.disable:  # Counting reads the data a second time.
+            bar.reset(count_rows(part.source))
         for batch in batched(islice(selected(part, rows, bar.update), most)):
             checker.check(part, batch)
             bar.update(len(batch))
