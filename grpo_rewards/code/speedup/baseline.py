@@ -22,6 +22,8 @@ class Baseline:
     first: Workload | None
     """The calls of the first pair, or `None` where the tests themselves are timed."""
     suite: Result | None = None
+    repeated: Result | None = None
+    """The first calls made twice each, if their results can change and so must not come from a cache."""
 
 
 def probe(jobs: Jobs) -> Steps[Baseline]:
@@ -40,7 +42,7 @@ def _probe_function(jobs: FunctionJobs) -> Steps[Baseline]:
     (first,) = yield from workloads(jobs, range(1), None)
     outcome = yield from _twice(jobs, jobs.run(jobs.original, first, jobs.original))
     _require_sound(outcome)
-    return Baseline(outcome.expected, first)
+    return Baseline(outcome.expected, first, repeated=(yield from _repeated(jobs, first, outcome)))
 
 
 def _probe_module(jobs: ModuleJobs) -> Steps[Baseline]:
@@ -59,13 +61,20 @@ def _probe_module(jobs: ModuleJobs) -> Steps[Baseline]:
     if recorded.calls:
         replayed = yield from _twice(jobs, jobs.run(jobs.original, recorded, jobs.original))
         if not replayed.failure and set(replayed.raised) <= set(outcome.raised):
-            return Baseline(outcome.expected, recorded, suite)
+            return Baseline(outcome.expected, recorded, suite, (yield from _repeated(jobs, recorded, replayed)))
     return Baseline(outcome.expected, None, suite)
 
 
 def _twice(jobs: Jobs, job: Job) -> Steps[Outcome]:
     (outcome,) = yield [pair(jobs.task, job, with_other_hash_seed(job), swapped=False, suite=False, read=True)]
     return outcome
+
+
+def _repeated(jobs: Jobs, workload: Workload, once: Outcome) -> Steps[Result | None]:
+    if not once.mutable_results:
+        return None
+    (result,) = yield [alone(jobs.run(jobs.original, workload, jobs.original, twice=True))]
+    return None if why_it_ended(result) else result
 
 
 def _require_sound(outcome: Outcome) -> None:

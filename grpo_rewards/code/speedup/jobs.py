@@ -16,7 +16,7 @@ from grpo_rewards.sandbox.protocol import Job, Limits, Result, Runtime, library_
 FUNCTION_SECONDS = 5.0
 MODULE_SECONDS = 60.0
 _INSIDE = "grpo_rewards.code.speedup.inside"
-_CALLING = ("snapshots", "loading", "inputs", "calling", "comparing")
+_CALLING = ("snapshots", "loading", "inputs", "calling", "reading", "aliasing", "comparing")
 _SUITE = ("snapshots", "loading", "suite")
 _PRELOAD = ("typing", "bisect", "heapq", "copy", "array")
 _OUTPUT_MB = 32

@@ -21,6 +21,7 @@ from grpo_rewards.code.speedup.tasks import FunctionTask, ModuleTask, Task
 from grpo_rewards.errors import SandboxError
 from grpo_rewards.sandbox.base import Sandbox
 from grpo_rewards.sandbox.local import LocalSandbox
+from grpo_rewards.sandbox.protocol import Result
 from grpo_rewards.sandbox.scheduler import Series
 
 ITSELF = "\0the original"
@@ -173,6 +174,19 @@ def _run_trials(jobs: Jobs, baseline: Baseline, trials: list[_Trial]) -> Steps[N
         if trials and start and isinstance(jobs, FunctionJobs) and baseline.first and jobs.task.generator:
             workloads = yield from original.workloads(jobs, range(start, stop), max(1, len(baseline.first.seeds)))
         yield from together([_run_pairs(jobs, trial, workloads) for trial in trials])
+        if not start and baseline.repeated:
+            yield from _refuse_cached_objects(jobs, baseline.repeated, trials)
+
+
+def _refuse_cached_objects(jobs: Jobs, expected: Result, trials: list[_Trial]) -> Steps[None]:
+    """This run does twice the work, so reaching a limit in it is no fault."""
+    trials = [trial for trial in trials if not trial.report and not trial.times_suite]
+    runs = (jobs.run(each.rewrite, each.baseline.first, each.rewrite, twice=True) for each in trials)
+    outcomes = yield [against(jobs.task, expected, run, suite=False) for run in runs]
+    for trial, outcome in zip(trials, outcomes, strict=True):
+        trial.cpu_seconds += outcome.cpu_seconds
+        if outcome.failure is Verdict.INCORRECT:
+            trial.fail(replace(outcome, passed=0, expected=1))
 
 
 def _pair(jobs: Jobs, trial: _Trial, workload: Workload | None) -> Series[Outcome]:

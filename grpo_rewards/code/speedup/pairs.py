@@ -24,6 +24,7 @@ class Outcome:
     """The original's tests. Like the fields below, it is known only if the two runs had to be read."""
     calls: int = 0
     raised: tuple[str, ...] = ()
+    mutable_results: bool = False
 
 
 def why_it_ended(result: Result) -> str | None:

@@ -19,6 +19,7 @@ from grpo_rewards.code.speedup.syntax import (
     parse,
     parse_original,
     used_names,
+    without_pytest,
 )
 
 MAX_COMPLETION_CHARACTERS = 200_000
@@ -59,6 +60,8 @@ def rewrite(source: str, code: str, entry_point: str, needed: frozenset[str] | N
     old, new = parse_original(source), parse(code, limit=MAX_COMPLETION_CHARACTERS)
     *classes, name = entry_point.split(".")
     _refuse_repeated_classes(new)
+    if needed is not None and "pytest" in code and "pytest" not in source:
+        new.body = list(without_pytest(new.body))
     try:
         if classes and definition(new, classes[0]) is None:  # Methods that come without their class.
             methods = {name} | {key for node in new.body if _takes_self(node) and (key := key_of(node))}

@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from collections.abc import Iterator
 from functools import lru_cache
 
 MAX_SOURCE_CHARACTERS = 2_000_000
@@ -43,6 +44,20 @@ def imported_modules(tree: ast.AST) -> tuple[str, ...]:
 
 def import_lines(tree: ast.Module) -> str:
     return "\n".join(ast.unparse(node) for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom))
+
+
+def without_pytest(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Models often put tests of their own after a function. A run has no pytest, and no use for what needs it."""
+    names: set[str] = set()
+    for node in body:
+        if isinstance(node, ast.ImportFrom) and node.module == "pytest":
+            names.update(alias.asname or alias.name for alias in node.names)
+        elif isinstance(node, ast.Import):
+            names.update(alias.asname or alias.name for alias in node.names if alias.name == "pytest")
+            if others := [alias for alias in node.names if alias.name != "pytest"]:
+                yield ast.copy_location(ast.Import(others), node)
+        elif names.isdisjoint(used_names(node)):
+            yield node
 
 
 def used_names(tree: ast.AST) -> set[str]:

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo_rewards.code.speedup.inside.comparing import Comparer, read
+from grpo_rewards.code.speedup.inside.comparing import Comparer
+from grpo_rewards.code.speedup.inside.reading import read
 from grpo_rewards.code.speedup.inside.snapshots import Journal
 from grpo_rewards.code.speedup.tasks import Equivalence
 
@@ -21,12 +22,44 @@ def function(body):
 
 
 CHAIN = "head = Point(0)\nfor _ in range(11000): head = Point(head)\n"
+DEFAULTS = "collections.defaultdict"
+FROZEN = (
+    "import dataclasses\nF = dataclasses.make_dataclass('F', 'a', frozen=True)\nT = collections.namedtuple('T', 'a')\n"
+)
+ARRAY = "x[:] = [np.arange(4.)]\n"
 SAME = {
     "last digits": ("return [0.1 + 0.2, 1e-13]", "return [0.3, 0.0]"),
     "nan and infinity": ("return [float('nan'), float('inf'), .3]", "return [-float('nan'), 1e999, .1 + .2]"),
     "set order": ("return {0, 8, 16, (1, 'a')}", "return {(1, 'a'), 16, 8, 0}"),
     "huge integers in a set": ("return {10**5000, 1}, .3", "return {10**5000, 1}, .1 + .2"),
     "shared and copied parts": ("a = [1]\nreturn [a, a]", "return [[1], [1]]"),
+    "a copy for the argument": ("return x", "return list(x)"),
+    "shared constants": ("return [(i * 0, 'a') for i in x]", "return [(0, 'a')] * len(x)"),
+    "shared values of immutable classes": (
+        FROZEN + "return [(F(1), T(1), decimal.Decimal(1), datetime.timedelta(1), range(2)) for _ in x]",
+        FROZEN + "return [(F(1), T(1), decimal.Decimal(1), datetime.timedelta(1), range(2))] * len(x)",
+    ),
+    "another of two equal rows": ("x[:] = [[1], [1]]\nreturn max(x)", "x[:] = [[1], [1]]\nreturn sorted(x)[-1]"),
+    "equal objects in a set": (
+        "x[:] = map(Point, [0] * 9)\nreturn set(x), .3",
+        "x[:] = map(Point, [0] * 9)\nreturn set(x[::-1]), .1 + .2",
+    ),
+    "rows of one new array": ("return [np.zeros(2) for _ in range(3)]", "return list(np.zeros((3, 2)))"),
+    "columns of one new array": ("return [np.zeros(2) for _ in range(3)]", "return list(np.zeros((2, 3)).T)"),
+    "copy of a cached list": ("return [1]", "return list(vars(f).setdefault('kept', [1]))"),
+    "a cache in both": ("return vars(f).setdefault('a', [1])", "return vars(f).setdefault('b', [1])"),
+    "second call on a used argument": (
+        "y = x[:]\nx.append(None)\nreturn y[::-1][::-1]",
+        "y = [+i for i in x]\nx += [None]\nreturn y",
+    ),
+    "factory by another name": (
+        f"return {DEFAULTS}(int), {DEFAULTS}(list)",
+        f"return {DEFAULTS}(lambda: 0), {DEFAULTS}(lambda: [])",
+    ),
+    "factory without end": (
+        f"def tree(): return {DEFAULTS}(tree)\nreturn tree()",
+        f"def grow(): return {DEFAULTS}(lambda: grow())\nreturn grow()",
+    ),
     "cycle": ("a = Point(.3)\na.me = [a]\nreturn a", "b = Point(.1 + .2)\nb.me = [b]\nreturn b"),
     "long chain": (CHAIN + "return head, .3", CHAIN + "return head, .1 + .2"),
     "generator": ("return (i for i in x)", "yield from x"),
@@ -62,6 +95,30 @@ DIFFERENT = {
     "array values": ("return np.ones(2)", "return np.ones(2) + 1e-7", "return"),
     "masked array": ("return np.ma.array([1], mask=[0])", "return np.ma.array([1], mask=[1])", "return"),
     "numpy scalar": ("return np.float64(1)", "return float(np.float64(1))", "return"),
+    "the argument for a copy": ("return list(x)", "return x", "return"),
+    "shallow for deep copy": ("x[:] = [[1]]\nreturn [r[:] for r in x]", "x[:] = [[1]]\nreturn x[:]", "return"),
+    "one row many times": ("return [[0] * 2 for _ in x]", "return [[0] * 2] * len(x)", "return"),
+    "one empty bucket": ("return {i: set() for i in x}", "return dict.fromkeys(x, set())", "return"),
+    "one object many times": ("return [Point(0) for _ in x]", "return [Point(0)] * len(x)", "return"),
+    "one deque": ("return [collections.deque() for _ in x]", "return [collections.deque()] * len(x)", "return"),
+    "one bytearray": ("return [bytearray(2) for _ in x]", "return [bytearray(2)] * len(x)", "return"),
+    "list in a shared tuple": ("return [(0, []) for _ in x]", "return [(0, [])] * len(x)", "return"),
+    "list in a shared record": (FROZEN + "return [T([]), T([])]", FROZEN + "return [T([])] * 2", "return"),
+    "one row yielded again": ("for _ in x: yield [0]", "row = [0]\nfor _ in x: yield row", "return"),
+    "rows of an argument": ("x[:] = [[0] for _ in x]", "x[:] = [[0]] * len(x)", "args"),
+    "view of an argument": (ARRAY + "return x[0][1:].copy()", ARRAY + "return x[0][1:]", "return"),
+    "two views of one row": ("return np.ones(2), np.ones(2)", "a = np.ones(2)\nreturn a, a[:]", "return"),
+    "broadcast": ("return np.ones((2, 2))", "return np.broadcast_to(np.ones(2), (2, 2))", "return"),
+    "cached list": ("return sorted(x)", "return vars(f).setdefault(str(x), sorted(x))", "return"),
+    "cached part": ("return 1, [[0]]", "return 1, [vars(f).setdefault('row', [0])]", "return"),
+    "factory": (f"return {DEFAULTS}(list)", f"return {DEFAULTS}(set)", "return"),
+    "factory's value": (f"return {DEFAULTS}(lambda: 1)", f"return {DEFAULTS}(int)", "return"),
+    "no factory": (f"return {DEFAULTS}(lambda: None)", f"return {DEFAULTS}()", "return"),
+    "inner factory": (
+        f"return {DEFAULTS}(lambda: {DEFAULTS}(int))",
+        f"return {DEFAULTS}(lambda: {DEFAULTS}(float))",
+        "return",
+    ),
     "exception": ("return x[0]", "return x[0] if x else None", "exception"),
     "mutation": ("return sorted(x)", "x.sort()\nreturn list(x)", "args"),
     "print": ("print(x)", "pass", "stdout"),
@@ -111,6 +168,36 @@ def test_self_may_gain_private_fields_only(judge):
     assert [score.correct for score in scores] == [True, True, False, False]
 
 
+def test_a_method_may_cache_but_not_hand_out_its_cache(judge):
+    original = POINT + "    def row(self):\n        return [self.x], self"
+    task = {"original_code": original, "entry_point": "Point.row", "inputs": ["(Point(2),)"]}
+    cached = "def row(self):\n    return vars(self).setdefault('_row', [self.x]){}, self"
+    copied, kept = judge(task, cached.format("[:]"), cached.format(""))
+    assert (copied.correct, kept.correct) == (True, False)
+    assert "two calls return the same [2]" in kept.feedback
+
+
+def test_an_array_argument_is_not_its_own_copy(judge):
+    original = "import numpy as np\ndef f(a):\n    return a.T.copy()"
+    task = {"original_code": original, "entry_point": "f", "inputs": ["(np.eye(2),)"]}
+    copied, viewed = judge(task, "def f(a):\n    return np.array(a.T)", "def f(a):\n    return a.T")
+    assert (copied.correct, viewed.correct) == (True, False)
+    assert "with the arguments" in viewed.feedback
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), max_size=6))
+def test_sharing_is_refused_if_objects_are_lost_and_allowed_if_none_is_merged(places):
+    journal, rows = Journal(0), [[] for _ in range(5)]
+    for side in (0, 1):
+        journal.add(("item", 0, [rows[place[side]] for place in places]))
+    refused = Comparer(asdict(Equivalence())).records(*read(journal._stream.getvalue())[0])
+    lefts, rights = ({place[side] for place in places} for side in (0, 1))
+    if len(rights) < len(lefts):
+        assert refused
+    if len(rights) == len(set(places)):
+        assert not refused
+
+
 def test_method_without_an_instance_gets_one(judge):
     original = "class Solution:\n    def add(self, a, b):\n        return a + b"
     task = {"original_code": original, "entry_point": "Solution.add", "inputs": ["(1, 2)"]}
@@ -124,6 +211,14 @@ def test_arguments_may_be_functions_and_iterators(judge):
     loop = "def first(items, wanted):\n    for item in items:\n        if wanted(item):\n            return item"
     scores = judge(task, loop, loop.replace("in items", "in list(items)"))
     assert [score.correct for score in scores] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "tests", ["from pytest import mark\n@mark.skip\ndef test_f(): pass", "import os, pytest as pt\npt.main()"]
+)
+def test_a_rewrite_may_bring_pytest_tests(judge, tests):
+    (score,) = judge(row("return x + x"), function("return x * 2") + tests)
+    assert score.correct, score.feedback
 
 
 def test_coroutine_is_awaited(judge):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import sys
 from importlib import import_module
@@ -27,6 +28,7 @@ from grpo_rewards.code.speedup.inside.loading import (
 from grpo_rewards.code.speedup.inside.snapshots import Journal, Ready, raised
 
 Calls = list[tuple[tuple, dict[str, Any]]]
+MAX_REPEATED_CALLS = 64
 
 
 def _unpickled(data: bytes) -> Calls:
@@ -72,6 +74,18 @@ def _rehearse(output: Output) -> None:
     Journal(0).add(("call", 0, None, [0.5, {"": 1}], (), {}, output.take()))
 
 
+def _call_twice(function: Any, calls: Calls, journal: Journal) -> None:
+    """Timed calls are distinct, so they cannot show that a cache hands the same object to every caller."""
+    for number, (arguments, keywords) in enumerate(calls[:MAX_REPEATED_CALLS]):
+        try:
+            results = function(*arguments, **keywords), function(*arguments, **keywords)
+        except (Exception, SystemExit):
+            results = None, None
+        journal.add(("twice", number, results, arguments))
+    os.ftruncate(1, 0)
+    journal.send()
+
+
 def main() -> None:
     request = read_request()
     output = sys.stdout = Output()
@@ -79,6 +93,8 @@ def main() -> None:
     journal = Journal(request["iterator_limit"])
     lines = Lines(request["file"]) if request.get("trace") else None
     function, calls = (_load_module if "module" in request else _load_function)(request, output)
+    if request.get("twice"):
+        _call_twice(function, calls, journal)
     output.take()
     add, has_printed = journal.add, output.written.tell
     for number, (arguments, keywords) in enumerate(calls):

@@ -7,15 +7,15 @@ A stream that is made to exhaust it only ends this process.
 from __future__ import annotations
 
 import cmath
-import io
 import json
 import os
-import pickle
 import re
-import reprlib
 import sys
 from itertools import zip_longest
 from typing import Any
+
+from grpo_rewards.code.speedup.inside.aliasing import Match, overshared
+from grpo_rewards.code.speedup.inside.reading import Tag, array_of, read, show
 
 MAX_DIFFERENCES = 5
 _TEMPORARY = re.compile(r"(?:/[\w.-]{1,100}){1,20}/\d{6}/scratch(?:/tmp\w{8})?")
@@ -23,60 +23,6 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]{6,16}>")
 _MAPPINGS = ("dict", "Counter")
 _SETS = ("set", "frozenset")
 _LOOSER = {"float16": 1e-3, "float32": 1e-5, "complex64": 1e-5}
-
-
-class Tag:
-    """A node of the codec. An object's payload is its fields."""
-
-    def __init__(self, kind: str, name: str, payload: Any) -> None:
-        self.kind, self.name, self.payload = kind, name, payload
-
-
-class _Reader(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        return lambda *node: self._tag(Tag(*node))
-
-    def _tag(self, tag: Tag) -> Tag:
-        if tag.kind == "object":
-            self.objects.append(tag)
-        return tag
-
-    def record(self) -> tuple:
-        self.objects: list[Tag] = []
-        record, table = self.load(), []  # type: ignore[var-annotated]
-        while len(table) < len(self.objects):
-            table += self.load()
-        for tag in self.objects:
-            tag.payload = table[tag.payload]
-        return record
-
-
-def read(data: bytes) -> dict[Any, list[tuple]]:
-    """The records under each label."""
-    stream, groups = io.BytesIO(data), {}  # type: ignore[var-annotated]
-    while stream.tell() < len(data):
-        record = _Reader(stream).record()
-        groups.setdefault(record[1], []).append(record)
-    return groups
-
-
-class _Shown(reprlib.Repr):
-    def repr_Tag(self, tag: Tag, level: int) -> str:
-        name = tag.name.removeprefix("builtins.")
-        if tag.kind == "array":
-            return f"<{name} {_array(tag).dtype} {tag.payload[1]} {self.repr1(_array(tag)[:7].tolist(), 1)}>"
-        return f"<{name} {self.repr1(tag.payload, level - 1)}>" if level > 0 else f"<{name}>"
-
-
-_shown = _Shown()
-_shown.maxlevel, _shown.maxstring = 3, 80
-show = _shown.repr
-
-
-def _array(tag: Tag) -> Any:
-    import numpy
-
-    return numpy.frombuffer(tag.payload[2], tag.payload[0])
 
 
 def _order(value: Any, depth: int = 6) -> str:
@@ -96,18 +42,22 @@ def _order(value: Any, depth: int = 6) -> str:
 class Comparer:
     def __init__(self, options: dict[str, Any]) -> None:
         self.options = options
+        self.saw_mutable_result = False
+        self._matches: list[Match] = []
 
-    def difference(self, expected: Any, got: Any, own: Any = None) -> str | None:
+    def difference(self, expected: Any, got: Any, own: Any = None, *, in_result: bool = False) -> str | None:
         """Where two values first differ. `own` is the original's `self`, whose twin may have more private fields."""
-        pending, seen = [(expected, got)], {}
+        pending, seen = [(expected, got, True)], {}
         while pending:
-            left, right = pending.pop()
+            left, right, tracked = pending.pop()
+            if tracked and (left.place if isinstance(left, Tag) else isinstance(left, (list, set, dict, bytearray))):
+                self._matches.append(Match(left, right, in_result))
             if type(left) is not type(right):
                 parts = None
             elif isinstance(left, (list, tuple, set, frozenset, dict, Tag)):
-                if (id(left), id(right)) in seen:
+                if (id(left), id(right), tracked) in seen:
                     continue
-                seen[id(left), id(right)] = left, right
+                seen[id(left), id(right), tracked] = left, right
                 parts = self._parts(left, right, left is own)
             elif left == right or self._nearly(left, right):
                 continue
@@ -116,7 +66,8 @@ class Comparer:
             if parts is None:
                 whole = f"expected {show(expected)}, got {show(got)}"
                 return whole if left is expected else f"{whole}; {show(left)} became {show(right)}"
-            pending += reversed(parts)
+            tracked = tracked and _shows_sharing(left)
+            pending += [(ours, theirs, tracked) for ours, theirs in reversed(parts)]
         return None
 
     def _nearly(self, left: Any, right: Any, least: float = 0.0) -> bool:
@@ -151,12 +102,15 @@ class Comparer:
                 return None
             return [(ours[name], theirs[name]) for name in ours] if ours.keys() <= theirs.keys() else None
         if left.kind == "array":
-            return [] if ours[:2] == theirs[:2] and self._same_array(_array(left), _array(right)) else None
+            is_alike = ours[:2] == theirs[:2] and ours[3] >= theirs[3]
+            return [] if is_alike and self._same_array(array_of(left), array_of(right)) else None
         if left.kind == "numpy" and type(ours) is type(theirs) is float:
             return [] if self._nearly(ours, theirs, _LOOSER.get(left.name.removeprefix("numpy."), 0.0)) else None
         if left.kind in _MAPPINGS:
             items = (list(zip(*payload[:2])) for payload in (ours, theirs))  # noqa: B905
             return [*self._item_parts(*items), (ours[2:], theirs[2:])]
+        if left.kind == "tuple":  # The list that holds its items is no part of the value.
+            ours, theirs = tuple(ours), tuple(theirs)
         if left.kind in _SETS:
             ours, theirs = sorted(ours, key=_order), sorted(theirs, key=_order)
         return [(ours, theirs)]
@@ -172,6 +126,9 @@ class Comparer:
 
     def records(self, expected: tuple | None, got: tuple | None) -> tuple[str, str] | None:
         """The tag and the description of a difference between two records."""
+        self._matches = []
+        if "twice" in (expected and expected[0], got and got[0]):
+            return self._repeated(expected, got)
         for record in (expected, got):
             if record and record[0] == "unreadable":
                 return "return", f"a value cannot be compared ({record[2]})"
@@ -183,19 +140,50 @@ class Comparer:
         if expected[0] == "test":
             return None if expected[2] == got[2] else ("test", f"{expected[2]} became {got[2]} {got[3]}".strip())
         if expected[0] != "call":
-            found = self.difference(expected[2], got[2])
-            return ("stdout" if expected[0] == "end" else "return", found) if found else None
+            found = self.difference(expected[2], got[2], in_result=True)
+            return ("stdout" if expected[0] == "end" else "return", found) if found else self._sharing()
         _, _, error, value, arguments, keywords, printed = expected
         compared = 2 if self.options["exception_message"] else 1
         if (error is None) != (got[2] is None) or (error and self.difference(error[:compared], got[2][:compared])):
             return "exception", f"expected {_outcome(expected)}, got {_outcome(got)}"
-        own = arguments[0] if arguments and self.options["method"] else None
+        own = self._own(arguments)
         checks = ("return", value, got[3]), ("args", arguments, got[4]), ("args", keywords, got[5])
         for tag, left, right in (*checks, ("stdout", printed, got[6])):
-            found = self.difference(left, right, own)
+            found = self.difference(left, right, own, in_result=tag == "return")
             if found:
                 return tag, found
-        return None
+        return self._sharing()
+
+    def _own(self, arguments: tuple) -> Any:
+        return arguments[0] if arguments and self.options["method"] else None
+
+    def _sharing(self) -> tuple[str, str] | None:
+        self.saw_mutable_result |= any(match.in_result for match in self._matches)
+        places = overshared(self._matches)
+        if not places:
+            return None
+        shown, where = show(places[0].right), {match.in_result for match in places}
+        if len(where) == 2:
+            return "return", f"the result shares {shown} with the arguments, where the original makes a copy"
+        return "return" if True in where else "args", f"{shown} is one object where the original has several"
+
+    def _repeated(self, expected: tuple | None, got: tuple | None) -> tuple[str, str] | None:
+        """Only sharing counts, since the first call may have left arguments that the task does not allow for."""
+        if not (expected and got and expected[0] == got[0]):
+            return None
+        if self.difference(expected[2], got[2], self._own(expected[3]), in_result=True):
+            return None
+        places = overshared(self._matches)
+        if not places:
+            return None
+        return "return", f"two calls return the same {show(places[0].right)}, where the original makes a new one"
+
+
+def _shows_sharing(value: Any) -> bool:
+    """Whether its parts count. Those of a set pair up by chance, and most constants have parts only in the stream."""
+    if not isinstance(value, Tag):
+        return not isinstance(value, (set, frozenset))
+    return value.kind not in _SETS and bool(value.place or value.kind in ("tuple", "object", "iterator", "coroutine"))
 
 
 def _normal(text: str) -> str:
@@ -238,6 +226,7 @@ def compare(expected: dict[Any, list[tuple]], got: dict[Any, list[tuple]], optio
         "expected": len(counted),
         "passed": len(counted - failed),
         "calls": len(calls),
+        "mutable_results": comparer.saw_mutable_result,
         "raised": [_outcome(record) for record in calls if record[2]],
     }
 

@@ -3,6 +3,7 @@
 Whatever this costs is added to both sides of a timing, so it hides gains, and a candidate that did it more cheaply
 would look faster. Built-in values therefore go through the C pickler, which nothing in Python can beat. Every other
 value becomes a node of the codec, one level at a time. The stream names no class, and only `comparing` reads it.
+The pickler's memo keeps, at no cost, which parts of one record are the same object.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import io
 import os
 import pickle
 import sys
+from collections import defaultdict
 from enum import Enum
 from itertools import islice
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -22,6 +24,8 @@ from grpo_rewards.code.inside.codec import Encoder, Node, fields_of, type_name
 _VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()), type(type.__dict__))
 _LOCKS = ("_thread.lock", "_thread.RLock")
 _FULL_OF_CACHES = ("pathlib", "logging")
+_STATELESS = ("named", "function", "view")
+_DEFAULT_DEPTH = 4
 
 
 class _OneLevel(Encoder):
@@ -58,8 +62,10 @@ class Journal(pickle.Pickler):
         self._encode = _OneLevel(self._other)
         self._pending: list[Any] = []
         self._objects = 0
-        self._classes: dict[type, str] = {}
-        """Those that are known to be listed by their fields."""
+        self._classes: dict[type, tuple[str, bool]] = {}
+        """Those that are known to be listed by their fields: the name, and whether instances can change."""
+        self._buffers: dict[int, tuple[int, Any]] = {}
+        self._defaults: dict[int, tuple[Any, Any]] = {}
 
     def add(self, record: tuple) -> None:
         """A record is a kind, a label and any values."""
@@ -77,6 +83,8 @@ class Journal(pickle.Pickler):
             self.dump(("unreadable", record[1], ": ".join(raised(error))))
         self.memo = {}  # Unlike `clear_memo`, this does not walk a table that one large record has grown.
         self._objects = 0
+        if self._buffers or self._defaults:
+            self._buffers, self._defaults = {}, {}
 
     def drained(self, iterator: Any) -> Ready:
         """What it yields up to the limit, and the exception that it ends with."""
@@ -101,32 +109,52 @@ class Journal(pickle.Pickler):
         os._exit(0)
 
     def reducer_override(self, value: Any) -> Any:
-        """`slice` is only a carrier for the three parts of a node: every interpreter can name it."""
+        """`slice` is only a carrier for the parts of a node: every interpreter can name it.
+
+        A fourth part says that the value can change, and for an array, where its memory is.
+        """
         if value is slice:
             return NotImplemented
         cls = type(value)
         if cls is Ready:
             return slice, value.node
         if cls in self._classes:
-            return slice, self._object(self._classes[cls], fields_of(value))
+            name, mutable = self._classes[cls]
+            return slice, (*self._object(name, fields_of(value)), mutable)
         numpy = sys.modules.get("numpy")
+        place: Any
         if numpy and isinstance(value, numpy.ndarray) and value.dtype.kind in "biufcmM":
-            kind, name, payload = (
-                "array",
-                type_name(cls),
-                [value.dtype.str, value.shape, numpy.asarray(value).tobytes()],
-            )
+            kind, name, place = "array", type_name(cls), value.size > 0 and self._place(value)
+            payload = [value.dtype.str, value.shape, numpy.asarray(value).tobytes(), _repeats(value)]
         elif isinstance(value, Enum):
             return slice, ("named", type_name(cls), [value._name_, value._value_])
         else:
             kind, name, payload = self._encode(value)
-        if kind not in ("object", "named", "function", "reduced") and getattr(value, "__dict__", None):
-            return slice, ("with_fields", name, [Ready(kind, name, payload), vars(value)])
-        if name == "collections.defaultdict":
-            payload.append(value.default_factory is None)
+            place = cls in (io.StringIO, io.BytesIO) or (kind not in _STATELESS and _can_change(cls))
+        if isinstance(value, defaultdict) and kind == "dict":
+            payload.append(self._default(value.default_factory))
         elif kind == "deque":
             payload = [payload, value.maxlen]
-        return slice, (kind, name or type_name(cls), payload)
+        if kind not in ("object", "named", "function", "reduced") and getattr(value, "__dict__", None):
+            return slice, ("with_fields", name, [Ready(kind, name, payload), vars(value)], place)
+        return slice, (kind, name or type_name(cls), payload, place)
+
+    def _place(self, array: Any) -> tuple[int, int]:
+        """The number of the buffer that an array views, and where in it the array starts."""
+        whole = owner = array
+        while getattr(owner, "base", None) is not None:
+            owner = owner.base
+            whole = owner if hasattr(owner, "__array_interface__") else whole
+        number, _ = self._buffers.setdefault(id(owner), (len(self._buffers), owner))
+        return number, 0 if whole is array else _address(array) - _address(whole)
+
+    def _default(self, factory: Any) -> Any:
+        """`int` and `lambda: 0` are one factory. Calling one may have effects, so a test's dict is left alone."""
+        if factory is None or not self._limit:
+            return factory is not None
+        if id(factory) not in self._defaults:
+            self._defaults[id(factory)] = _product(factory, _DEFAULT_DEPTH), factory
+        return self._defaults[id(factory)][0]
 
     def _object(self, name: str, fields: Any) -> Node:
         self._pending.append(fields)
@@ -149,13 +177,48 @@ class Journal(pickle.Pickler):
             return "named", name, None
         fields = None if cls.__module__.partition(".")[0] in _FULL_OF_CACHES else fields_of(value)
         if fields is not None:
-            self._classes[cls] = name
+            self._classes[cls] = name, _can_change(cls)
             return self._object(name, fields)
         # A class written in C says what its state is, or raises.
         parts = copyreg.dispatch_table[cls](value) if cls in copyreg.dispatch_table else value.__reduce_ex__(4)
         if isinstance(parts, str):
             return "named", name, parts
         return "reduced", name, [*parts[1:3], *(part and list(part) for part in parts[3:5])]
+
+
+def _can_change(cls: type) -> bool:
+    """By Python's convention, what hashes by value does not change."""
+    is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+    return cls.__hash__ in (None, object.__hash__) and not is_frozen
+
+
+def _address(array: Any) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def _repeats(array: Any) -> bool:
+    """Whether its rows or columns are one piece of memory, as after `broadcast_to`."""
+    steps = zip(array.strides, array.shape)  # noqa: B905
+    return 0 in array.strides and array.size > 0 and any(not stride and length > 1 for stride, length in steps)
+
+
+def _product(factory: Any, depth: int) -> Any:
+    try:
+        return (_outline(factory(), depth),)
+    except Exception as error:
+        return raised(error)[0]
+
+
+def _outline(value: Any, depth: int) -> Any:
+    """A default can hold more defaults without end, as in a trie. So this stops, and gives only an object's class."""
+    if value is None or type(value) in (int, float, bool, complex, str, bytes):
+        return value
+    parts: tuple = ()
+    if depth and isinstance(value, (list, tuple, dict)):
+        parts = tuple(_outline(part, depth - 1) for part in (value.items() if isinstance(value, dict) else value))
+    if depth and isinstance(value, defaultdict) and value.default_factory is not None:
+        parts += (_product(value.default_factory, depth - 1),)
+    return type_name(type(value)), parts
 
 
 def _definition(value: Any) -> Node:
