@@ -62,6 +62,7 @@ _JVM_OPTIONS = ("-XX:+UseSerialGC", "-XX:-UsePerfData", "-XX:ActiveProcessorCoun
 _JAVAC_JVM = tuple(f"-J{option}" for option in (*_JVM_OPTIONS, "-XX:TieredStopAtLevel=1", "-Xms16m", "-Xmx1g"))
 _RUSTC = ("rustc", "--edition=2021", "-O", "-Awarnings", "--error-format=short")
 _NODE = Runtime(tools=("node",), environment=(("OPENSSL_CONF", "/dev/null"),), reserved_mb=16384)
+_ES_IMPORT = re.compile(r"""(?:^|;)[ \t]{0,80}import(?: ?["'{*]| [\w$]{1,80} ?(?:,|from ?["']))""", re.MULTILINE)
 _PUBLIC_CLASS = re.compile(
     r"^([ \t]{0,80})(?:import [^\n]{0,200};\s?)?public +(?:(?:final|abstract) +)?class +(\w{1,100})", re.M | re.A
 )
@@ -104,7 +105,7 @@ _OTHERS = (
         ("javascript", "js", "node", "nodejs", "mjs"),
         2,
         "console.log(42)",
-        file_name=lambda source: "main.mjs" if re.search(r"^import[ {*]", source, re.MULTILINE) else "main.js",
+        file_name=lambda source: "main.mjs" if _ES_IMPORT.search(source) else "main.js",
         run=lambda files, heap_mb: ("node", "--stack-size=65500", f"--max-old-space-size={heap_mb}", files[0][0]),
         runtime=lambda _: _NODE,
     ),

@@ -57,7 +57,7 @@ class Trials:
         source = f"{self._task.prelude}\n{self._source}"
         mentions_dear = not _DEAR_NAMES.isdisjoint(re.findall(r"\w+", source[:_SEARCHED_CHARACTERS]))
         is_dear = mentions_dear or len(source) > _SEARCHED_CHARACTERS
-        return _function_runtime(self._script.runtime, "import pytest" in source, is_dear)
+        return _function_runtime(self._script.runtime, "pytest" in source, is_dear)
 
     def _job(self, test: Test) -> Job:
         if isinstance(test, StdinTest):

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from grpo_rewards import CodeReward, LocalSandbox, SandboxError, code_reward
+from grpo_rewards.code.languages import LANGUAGES
 from tests.conftest import fenced
 
 CASES = [{"input": "2\n", "output": "4"}, {"input": "21\n", "output": "42"}]
@@ -77,3 +78,17 @@ def test_missing_tool_chain_is_an_error_and_one_stray_block_is_not(tmp_path, mon
 )
 def test_cpp_idioms(source):
     assert code_reward([fenced(source, "cpp")], test_cases=[CASES]) == [1]
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("import fs from 'fs'", "main.mjs"),
+        ("  import {readFileSync} from 'fs'", "main.mjs"),
+        ("'use strict'; import * as fs from 'fs'", "main.mjs"),
+        ("/*\nimport the module\n*/\nconst fs = require('fs')", "main.js"),
+        ("import ('fs').then(() => require('os'))", "main.js"),
+    ],
+)
+def test_only_an_import_statement_makes_javascript_a_module(source, name):
+    assert LANGUAGES["javascript"].file_name(source) == name

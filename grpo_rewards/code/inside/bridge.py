@@ -59,6 +59,9 @@ class Handle:
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         self.__bridge.ask("exit", self)  # Its answer could swallow a failed assertion.
 
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__bridge.ask("deepcopy", self)
+
     def __repr__(self) -> str:
         return self.__bridge.ask("repr", self)
 
@@ -74,9 +77,10 @@ def _forward(name: str, *, handles_only: bool) -> None:
 
 NAMING = ("__name__", "__qualname__", "__doc__")
 FORWARDED = ("setattr", "getitem", "setitem", "delitem", "len", "bool", "str", "next", "enter", "instancecheck")
+CONVERSIONS = ("int", "float", "abs", "format", "reversed", "copy")
 SCALING = ("neg", "mul")
 BETWEEN_HANDLES = ("add", "sub", "truediv", "matmul", "and", "or", "lt", "le", "gt", "ge")
-for _name in (*FORWARDED, *SCALING, *BETWEEN_HANDLES):
+for _name in (*FORWARDED, *CONVERSIONS, *SCALING, *BETWEEN_HANDLES):
     _forward(_name, handles_only=_name in BETWEEN_HANDLES)
 
 
@@ -120,7 +124,7 @@ class Bridge(Hooks):
             arguments = Reader(self, shared).items(message[2])
             before = list(map(members, shared))
             try:
-                outcome, value = "return", self.operations[message[1]](*arguments)
+                outcome, value = "return", self.operations.get(message[1], _unsupported)(*arguments)
             except MemoryError:
                 raise
             except Exception as error:
@@ -184,6 +188,10 @@ class Bridge(Hooks):
 
     def disconnected(self) -> None:
         os._exit(0)
+
+
+def _unsupported(value: Any, *_: Any) -> Any:
+    raise TypeError(f"the sandbox does not allow this operation on the tests' {type(value).__name__}")
 
 
 def _call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:

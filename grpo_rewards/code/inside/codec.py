@@ -173,6 +173,11 @@ def _fraction(decode: Decoder, payload: list[Node]) -> Any:
     return import_module("fractions").Fraction(numerator, denominator)
 
 
+def _cells(encode: Encoder, _: type, array: Any) -> list[Node]:
+    flat = array.A1 if hasattr(array, "A1") else array.ravel()  # A matrix ravels to a matrix.
+    return [str(array.dtype), list(array.shape), encode.items(flat.tolist())]
+
+
 def _array(decode: Decoder, payload: list[Node]) -> Any:
     dtype, shape, values = payload
     dtype = dtype if _NUMERIC_DTYPE.fullmatch(dtype) else object
@@ -200,19 +205,20 @@ _KINDS: dict[str, tuple[Callable[..., Node], Callable[..., Any]]] = {
     "bytearray": _text("builtins", "bytearray", "hex", "fromhex"),
     "complex": _attributes("builtins", "complex", "real", "imag"),
     "range": _attributes("builtins", "range", "start", "stop", "step"),
+    "slice": _attributes("builtins", "slice", "start", "stop", "step"),
     "Decimal": (lambda _, base, value: base.__str__(value), lambda _, text: import_module("decimal").Decimal(text)),
     "Fraction": (lambda encode, _, value: encode.items((value.numerator, value.denominator)), _fraction),
     "date": _text("datetime", "date", "isoformat", "fromisoformat"),
     "time": _text("datetime", "time", "isoformat", "fromisoformat"),
     "datetime": _text("datetime", "datetime", "isoformat", "fromisoformat"),
     "timedelta": _attributes("datetime", "timedelta", "days", "seconds", "microseconds"),
-    "ndarray": (lambda encode, _, a: [str(a.dtype), list(a.shape), encode.items(a.ravel().tolist())], _array),
+    "ndarray": (_cells, _array),
     "numpy": (_scalar, Decoder.__call__),
 }
 _BUILTIN_KINDS: dict[type, str] = {
     cls: cls.__name__
     for cls in (
-        *(int, float, complex, str, bytes, bytearray, list, tuple, set, frozenset, range, dict),
+        *(int, float, complex, str, bytes, bytearray, list, tuple, set, frozenset, range, slice, dict),
         *(collections.deque, collections.OrderedDict, collections.Counter),
     )
 }

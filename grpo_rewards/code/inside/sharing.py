@@ -6,7 +6,7 @@ an argument that is returned comes back as itself, and what a call changed in it
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from operator import is_
 
 from grpo_rewards.code.inside.codec import Decoder, Encoder, Node, fields_of
@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_EMPTY = {"list": list, "dict": dict}
+_EMPTY = {"list": list, "dict": dict, "defaultdict": defaultdict}
 
 
 class Hooks:
@@ -56,6 +56,10 @@ class Writer(Encoder):
         return ["new", "", self.contents(value)]
 
     def contents(self, value: Any) -> Node:
+        if type(value) is defaultdict:
+            return ["defaultdict", "", [self(value.default_factory), super().__call__(value)]]
+        if type(value) is deque and value.maxlen is not None:
+            return ["bounded", "", [value.maxlen, super().__call__(value)]]
         if _is_container(value):
             return super().__call__(value)
         return ["twin", type(value).__name__, [self._hooks.twin_number(value), super().__call__(fields_of(value))]]
@@ -76,6 +80,10 @@ class Reader(Decoder):
         kind, _, payload = node
         if kind == "same":
             return self._shared[payload]
+        if kind == "defaultdict":
+            return defaultdict(self(payload[0]), self(payload[1]))
+        if kind == "bounded":
+            return deque(self(payload[1]), payload[0])
         if kind != "new":
             return self._hooks.decode_other(node)
         # It is made empty first where it can be, so that it can hold itself.
@@ -99,6 +107,8 @@ class Reader(Decoder):
         else:
             source = self(contents)
             target.clear()
+            if type(target) is type(source) is defaultdict:
+                target.default_factory = source.default_factory
             (target.update if isinstance(target, (dict, set)) else target.extend)(source)
 
 

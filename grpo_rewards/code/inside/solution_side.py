@@ -53,13 +53,25 @@ def run(code: CodeType) -> None:
     sys.stdout = _stdout
     if prelude != b'""':
         exec(compile(json.loads(prelude), "prompt.py", "exec", dont_inherit=True), _namespace)
-    exec(code, _namespace)
+    _load(code)
     if not calls:
         SolutionSide().serve()
         return
     request = json.loads(calls)
     _answer(_function(request["function"], request["method"]), request, result_fd)
     os._exit(0)
+
+
+def _load(code: CodeType) -> None:
+    """A bare `unittest.main()` after the functions exits, which says nothing about them."""
+    try:
+        exec(code, _namespace)
+    except SystemExit as error:
+        trace = error.__traceback__
+        while trace and trace.tb_next:
+            trace = trace.tb_next
+        if not trace or trace.tb_frame.f_globals.get("__name__") != "unittest.main":
+            raise
 
 
 def _answer(function: Any, request: dict[str, Any], result_fd: int) -> None:
@@ -97,6 +109,8 @@ class SolutionSide(Bridge):
         super().__init__(
             {
                 **{function.__name__: function for function in (getattr, setattr, len, bool, str, repr)},
+                **{function.__name__: function for function in (int, float, abs, format, reversed)},
+                **{name: getattr(import_module("copy"), name) for name in ("copy", "deepcopy")},
                 **{name: getattr(operator, f"__{name}__") for name in operators},
                 "enter": lambda manager: manager.__enter__(),
                 "exit": lambda manager: manager.__exit__(None, None, None),

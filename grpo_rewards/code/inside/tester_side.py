@@ -31,7 +31,15 @@ class TestSide(Bridge):
     """The solution can call and iterate over what the tests hand it, but not look into it."""
 
     def __init__(self) -> None:
-        super().__init__({"getattr": _harmless_attribute})
+        super().__init__(
+            {
+                "getattr": _harmless_attribute,
+                "len": len,
+                "bool": bool,
+                **dict.fromkeys(("repr", "str", "format"), lambda value, *_: object.__repr__(value)),
+                **dict.fromkeys(("copy", "deepcopy"), _own_copy),
+            }
+        )
         self._exception_classes: dict[tuple[str, str], type[Exception]] = {}
         self._used_as_objects: set[int] = set()
 
@@ -119,6 +127,12 @@ class TestSide(Bridge):
 
     def disconnected(self) -> None:
         _finish("the solution ended before the test did")
+
+
+def _own_copy(value: Any) -> Any:
+    if not callable(value):
+        raise TypeError(f"the sandbox does not copy the tests' {type(value).__name__}")
+    return value
 
 
 def _harmless_attribute(value: Any, name: str) -> Any:
