@@ -5,10 +5,11 @@ import re
 from grpo_rewards.answers.statements import MAX_CHARS, Statement, markers, statements
 
 _MARKERS = markers(
-    r"\b(?:correct|right|best|final|my|closest|appropriate|accurate|likely)\ "
+    r"\b(?:correct|right|best|final|my|closest|appropriate|accurate|likely|selected|chosen)\ "
     r"(?:option|choice|letter|one|statement)\**+\ ?(?::|is\b)"
     r"|\b(?:I|we)(?:'ll|'d|\ will|\ would)?\ (?:choose|select|pick|go\ with)\b"
     r"(?!\ \S{1,9}\ as\ (?!(?:the|my|our)\ (?:\w{1,9}\ )?(?:answer|option|choice)))"
+    r"|故选"
 )
 _MARKUP = re.compile(
     r"\\(?:text\w*|math\w*|boxed|fbox|left|right|q?quad|[()\[\] ,;!])|[*`${}\"“”✅✔✓👉]|(?<!\w)_+|_+(?!\w)"
@@ -26,11 +27,16 @@ _OPTION = rf"(?i:(?:option|choice|letter|answer)s?:? )?[(\['‘]? ?(?P<letter>{_
 _DOUBT = r"(?:maybe|perhaps|possibly|probably|also|else|even|alternatively|(?:it )?(?:could|might|may)(?: also)? be)"
 _DISMISSED = r"(?!,? (?:is|are|was|would|does|has|can|cannot|isn't|doesn't)\b(?! (?:also|too)\b))"
 
-_FIRST = re.compile(rf"[-•#> ]*(?i:either |both )?{_OPTION}")
+_FIRST = re.compile(rf"[-•#<> ]*(?i:either |both )?{_OPTION}")
 _JOINED = re.compile(rf" ?(?:(?:[,;/&+|]|\(?\b(?i:or|and|but|as well as|{_DOUBT})\b) ?)++(?>{_OPTION}){_DISMISSED}")
 _RUN = re.compile(r"(?:[.:] (?P<letter>[A-Z])){2,}\.?")
 _OFFERED = re.compile(rf"(?:\b(?i:or|{_DOUBT}),? )+(?![a-z]\b)(?>{_OPTION})")
 _LABELLED = re.compile(rf"(?:[,;]| and) \(?(?P<letter>[A-Z])[.):]{_DISMISSED} \S")
+_SINGLED_OUT = re.compile(
+    r"\b(?:(?:most (?:likely|probable|appropriate|suitable|accurate)|best|statement)\b[^.,;\n]{0,60} is:?"
+    rf"|I(?:'d| would) say) (?=\(?[A-Z](?:[.)]|\Z))(?>{_OPTION})"
+)
+_WIDE = {code: code - 0xFEE0 for code in (*range(ord("Ａ"), ord("Ｚ") + 1), *map(ord, "（）"))}
 _ANY_CAPITAL = re.compile(r"(?<![\w°])[A-Z]\b")
 _LISTED = re.compile(rf"^[-•#> ]*(?:\d+\. )?(?>{_OPTION})(?:(?<=[)\]])|[.:]| [-–—]| *$)", re.MULTILINE)
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*|\\textbf\{([^{}\n]{1,200})\}")
@@ -63,7 +69,7 @@ def chosen_letters(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[^\S\n]+", " ", _MARKUP.sub("", text)).replace("（", "(").replace("）", ")").strip()
+    return re.sub(r"[^\S\n]+", " ", _MARKUP.sub("", text)).translate(_WIDE).strip()
 
 
 def _stated(text: str, statement: Statement) -> str:
@@ -156,7 +162,9 @@ def _unannounced(text: str) -> str:
             return _with_rival(letters, tail, bold.start(), "**")
     opening = _plain(text[:MAX_CHARS])
     letters = _leading(opening)
-    return letters if len(letters) > 1 or (_LISTED.match(opening) and not _opens_walk(letters, opening)) else ""
+    if len(letters) > 1 or (letters and _LISTED.match(opening) and not _opens_walk(letters, opening)):
+        return letters
+    return _sorted(*(_leading(plain[found.start("letter") :]) for found in _SINGLED_OUT.finditer(plain)))
 
 
 def _listed_once(label: str, text: str) -> bool:

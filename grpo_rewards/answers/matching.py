@@ -3,10 +3,11 @@
 import operator
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from grpo_rewards.answers.units import units_conflict
+from grpo_rewards.answers.units import may_restate, units_conflict
 from grpo_rewards.answers.values import THOUSANDS, Answer, read_answer
 
 
@@ -55,7 +56,7 @@ def matches(gold: Answer, answer: Answer, equal: Oracle) -> bool:
         return _all_match(((item, answer) for item in gold.items), equal)
     exact = [matches(gold, item, equal) for item in answer.items]
     if units_conflict(*(item.unit for item in answer.items)):  # "90 minutes, or 1.5 hours".
-        return exact[0]
+        return exact[0] and may_restate(*((item.number, item.unit) for item in answer.items))
     rounded = [_rounds_to(gold, item, equal) for item in answer.items]
     return any(exact) and all(map(operator.or_, exact, rounded))
 
@@ -87,6 +88,9 @@ def _shaped_like(one: Answer, other: Answer) -> Answer:
         return read_answer(one.source.replace(",", ", "))
     if other.items and not other.brackets and one.is_words and one.latex.isupper():
         return read_answer(", ".join(one.latex))
+    names = {item.name for item in one.items}
+    if one.has_unknowns and not other.has_unknowns and (names <= set("xyz") or names <= set("abcd")):
+        return replace(one, items=tuple(sorted(one.items, key=lambda item: item.name)))  # As in (x, y).
     if one.brackets == "{}" and len(one.items) == 1 and other.brackets != "{}":
         return one.items[0]
     if other.number is not None and (measured := re.fullmatch(r"(\S+?)( ?)([mgshL])(?:\^\{?[23]\}?)?", one.latex)):
@@ -128,7 +132,8 @@ def _same_value(gold: Answer, answer: Answer, equal: Oracle) -> bool:
         return False
     sides = (gold.latex, answer.latex)
     is_product = len(gold.latex) > 1 and sorted(gold.latex) == sorted(answer.latex) and not gold.is_words
-    if not is_product and (gold.is_words or answer.is_words or all(side.isalpha() for side in sides)):
+    has_words = any(one.is_words and one.number is None for one in (gold, answer))
+    if not is_product and (has_words or all(side.isalpha() for side in sides)):
         return len({re.sub(r"^(?:an?|the) |[ '-]", "", side.casefold()) for side in sides}) == 1
     if all(_COLONS.fullmatch(side) for side in sides):  # As quotients, 4:30 would be 2:15.
         return len({re.sub(r" |\b0(?=\d)", "", side) for side in sides}) == 1
@@ -140,6 +145,8 @@ def _same_value(gold: Answer, answer: Answer, equal: Oracle) -> bool:
     factors = [Fraction(1)] if gold.percent == answer.percent else [Fraction(1), Fraction(100) ** (gold.percent or -1)]
     if gold.number is not None and gold.number.denominator == 1 and gold.number > 1 and not gold.percent:
         factors = factors[:1]  # Nobody means 18 by 1800%.
+    elif gold.number is not None and 0 < gold.number < 1 and answer.percent and not gold.percent:
+        factors = factors[1:]  # Nor a half by 0.5%.
     slack = _slack(gold, answer)
     if gold.number is not None and answer.number is not None:
         return any(abs(gold.number - answer.number * factor) <= slack for factor in factors)

@@ -25,6 +25,12 @@ def _upright(found: re.Match[str]) -> str:
     return rf"\text{{{found[1]}}}" if is_unit else f" {found[1]}"
 
 
+def _system(found: re.Match[str]) -> str:
+    """Equations under one brace are a list. A function that is defined by cases is not."""
+    rows = [re.sub(r"^ ?&|& ?(?==)", "", row).strip(" ,;.") for row in found[2].split("\\\\") if row.strip()]
+    return ", ".join(rows) if all(row.count("=") == 1 and not re.search("[&,]", row) for row in rows) else found[0]
+
+
 _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     # Delimiters, emphasis and spacing.
     (r"^(?!.*\\begin).*", lambda found: re.sub(r"\\\\(?=[a-zA-Z]{2})", r"\\", found[0])),
@@ -50,7 +56,10 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<=\d)\^ ?\{(?:\\text\{)? ?(st|nd|rd|th)\}{1,2}", r"\1"),
     (r"(?<=\d) ?\\Omega$", r"\\text{ ohms}"),
     # Synonyms.
-    (r"\\[dtc](frac|binom)", r"\\\1"),
+    (r"\\(?:[dtcs]|nice)(frac|binom)", r"\\\1"),
+    (r"^ ?(?:\\\{ ?)?\\begin\{(cases|array|aligned)\}(?:\{[lcr]+\})?(.*)\\end\{\1\}[ .]*$", _system),
+    (r"(?i)^ ?(?:\\text\{ ?)?(?:no (?:real )?solutions?|(?:the )?empty set)[. }]*$", r"\\emptyset"),
+    (r"(?i)^ ?(yes|no), (?!.*\b(?:yes|no|or|but|maybe|if|unless|wait)\b)[a-z']+(?: [a-z']+)+[. ]*$", r"\1"),
     (r"\\([lg]e)q(?:slant)?(?![a-zA-Z])", r"\\\1"),
     (r"<=|>=|\\[lg]t(?![a-zA-Z])", lambda found: {"<=": r"\le ", ">=": r"\ge ", r"\lt": "<"}.get(found[0], ">")),
     (r"\\neq(?![a-zA-Z])", r"\\ne"),
@@ -96,6 +105,7 @@ def tidy(text: str) -> str:
         return text
     if not text.isascii():
         text = re.sub("[⁰¹²³⁴-⁹⁻]+", r"^{\g<0>}", re.sub("[¼-¾⅐-⅞]", r" \g<0>", text))
+        text = re.sub("(?<=[①-⑨]) ?(?=[①-⑨])", ", ", text)  # The numbers of the true statements.
         text = unicodedata.normalize("NFKC", text.translate(_SIGNS)).translate(_SIGNS)
         text = re.sub("[\\u2600-\\u27bf\\ufe0f\\U0001f300-\\U0001faff]", "", text)  # Emoji.
     text = " ".join(text.split())

@@ -14,7 +14,8 @@ _PHRASE = (
     r"\banswers?(?:\ (?:choice|option|letter|here|(?:to|for)\ (?:the|this|your)\ \w{1,20}))?[*_\"'}\ ]{0,6}+"
     r"(?:[:=]|[-–—]\ |\b(?:is|are|(?:would|should|must|will|has\ to|(?:seems|appears)\ to)\ be)\b)"
     r"|(?:(?<=[#*]\ )|(?<=\*)|(?<=final\ ))answer\**+[\ \r]{0,3}\n"
-    r"|答案[是为]?[:：]?"
+    r"|\bans\**(?:\.?:|\.(?=\ )|\ [-–—]\ )|\banswer['’]s\b"
+    r"|答案[是为选]?[:：]?"
 )
 _LEAD_IN = re.compile(
     r"(?:\n *[-•] |[\s:：}]|\*+(?=[\s:])|\b(?:therefore|thus|then|actually|clearly|indeed|definitely"
@@ -22,7 +23,8 @@ _LEAD_IN = re.compile(
     re.IGNORECASE,
 )
 _SUPPOSED = re.compile(
-    r"\b(?:(?:if|whether|unless|suppose|assume|assuming|check(?:ing)?|verify(?:ing)?|explanation of)"
+    r"\b(?:(?:if|whether|unless|suppose|assume|assuming|check(?:ing)?|verify(?:ing)?|explanation of"
+    r"|(?:not|\w+n['’]t) (?:think|believe|sure|say|mean)|unlikely|(?<!no )(?<!without )(?<!a )doubt)"
     r"(?: that)?(?: \w+){0,2}|wrong|incorrect|tempting|other) \Z",
     re.IGNORECASE,
 )
@@ -30,6 +32,7 @@ _CONDITION = r"(?:if|had it|otherwise)\b(?:[^.!?\n]|\.\d)*(?<!final )"
 _ASIDE = re.compile(
     rf"(?i)(?:\b{_CONDITION}answer would be|(?:\(|\bnote\W+(?:that )?){_CONDITION}answer is|\bthis answer is)\Z"
 )
+_QUOTED_MARKER = re.compile(r"""(?i)["'`“]answer: ?["'`”](?!\w)""")
 _RIVAL_TAG = re.compile(r"<answer>(?=[^<]*\w)([^<]+)</answer>[ ,]*(?:or|and)? *\Z")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 
@@ -64,7 +67,7 @@ def statements(text: str, pattern: re.Pattern[str]) -> Iterator[Statement]:
             statement = Statement("tag" if closed else "open_tag", start, end + len(rest + closed), body)
         elif found["box"]:
             statement = _box(start, end, rest)
-        elif _SUPPOSED.search(before[-40:]):
+        elif _SUPPOSED.search(before[-40:]) or _QUOTED_MARKER.match(text, max(0, start - 1)):
             continue
         else:
             statement = Statement("phrase", start, end, _after_phrase(rest))

@@ -1,6 +1,9 @@
 """Telling the words and units around a value from the value itself."""
 
 import re
+from fractions import Fraction
+
+from grpo_rewards.answers.spelling import SCALES
 
 _SPELLINGS = [
     "mm millimeter millimetre",
@@ -35,11 +38,19 @@ _SPELLINGS = [
 _CANONICAL = {word: line.split()[0] for line in _SPELLINGS for word in line.split()}
 UNITS = {*_CANONICAL, "mph", "kph", "sq", "mol", "Hz", "kJ", "kW", "eV", "Pa", "nm", "dm", "th", "st", "nd", "rd"}
 
-_SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SIZES = (
+    {"mm": 1, "cm": 10, "m": 1e3, "km": 1e6, "inch": 25.4, "ft": 304.8, "yd": 914.4, "mi": 1_609_344},
+    {"mg": 1e-3, "g": 1, "kg": 1e3, "lb": 453.6, "oz": 28.35},
+    {"ml": 1, "L": 1e3},
+    {"s": 1 / 60, "min": 1, "h": 60, "day": 1440, "week": 10_080, "month": 43_800, "yr": 525_600},
+    {"cent": 1, "dollar": 100},
+    {"deg": 1, "rad": 57.3},
+)
 _START = re.compile(r"\\text\{|(?<![a-zA-Z\\])(?:[ap]\.m\b|m/s\b|[a-zA-Z]{2,}|[\u4e00-\u9fff])")
 _WORDS = re.compile(r"(?:[^\W\d_]|[ .'/()-]|\^\{?-?\d\}?|\\cdot|\^\\circ)+")
 CHANGES_THE_VALUE = re.compile(
-    r"^(?:squared|cubed|factorial|halves|thirds|i$|[a-z] [a-z]$)"
+    r"^(?:squared|cubed|factorial|i$|[a-z] [a-z]$)"
+    r"|(?:^|(?<=# ))(?:halves|thirds|quarters? of|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths)"
     r"|\b(?:or|not|no|than|least|most|plus|minus|divided|root|power|half|negative|maybe|if|when|unless|wrong|incorrect)\b"
 )
 _LETTERS = re.compile(r"(?<![a-zA-Z\\])[a-zA-Z]{3,}")
@@ -83,7 +94,7 @@ def split_unit(latex: str) -> tuple[str, str, int]:
             first, _, rest = words.partition(" ")
             if CHANGES_THE_VALUE.search(words) or has_prose(value + " "):
                 break
-            scale = _SCALES.get(first.lower().removesuffix("s"))
+            scale = SCALES.get(first.lower().removesuffix("s"))
             return (value, rest, scale) if scale else (value, words, 1)
     return latex, "", 1
 
@@ -94,8 +105,19 @@ def units_conflict(first: str, second: str) -> bool:
     return bool(one and other and one != other)
 
 
+def may_restate(first: tuple[Fraction | None, str], second: tuple[Fraction | None, str]) -> bool:
+    """Whether two numbers with conflicting units can be one amount: 90 minutes and 1.5 hours, but not 2 and 30."""
+    (one, unit), (other, other_unit) = first, second
+    unit, other_unit = _measure(unit), _measure(other_unit)
+    sizes = next((sizes for sizes in _SIZES if unit in sizes and other_unit in sizes), None)
+    if sizes is None or not one or not other:
+        return sizes is not None or unit.startswith("base ")
+    ratio = Fraction(sizes[other_unit] / sizes[unit])  # Its square is for areas, and its cube for volumes.
+    return any(abs(other * ratio**power / one - 1) < 0.1 for power in (1, 2, 3))
+
+
 def _measure(unit: str) -> str:
-    if unit.startswith("base "):
+    if unit.startswith(("base ", "mod ")):
         return unit
     word = re.match(r"(?:square |cubic |sq )?([a-z]*)", unit.lower().replace(".", ""))
     name = word[1] if word else ""

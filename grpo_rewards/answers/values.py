@@ -7,7 +7,8 @@ from fractions import Fraction
 from itertools import permutations
 
 from grpo_rewards.answers.notation import tidy
-from grpo_rewards.answers.units import CHANGES_THE_VALUE, has_prose, is_word, split_unit, unwrap_text
+from grpo_rewards.answers.spelling import spelled
+from grpo_rewards.answers.units import CHANGES_THE_VALUE, UNITS, has_prose, is_word, split_unit, unwrap_text
 
 MAX_ANSWER_CHARS = 1000
 _MAX_DEPTH = 4
@@ -81,6 +82,9 @@ _MATRIX = re.compile(r"[(\[]? ?\\begin\{([pb]?matrix|array)\}(?:\{[lcr]+\})?((?:
 _TOKEN = re.compile(r"\\[a-zA-Z]+|\\.|[][(){},;<>=&]")
 _OPENING, _CLOSING = ("(", "[", "{", "\\{", "\\begin"), (")", "]", "}", "\\}", "\\end")
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?(?![\d,])")
+_RESIDUE = re.compile(
+    r"(?:[^=]*\\equiv ?)?(\d+) ?(?:\\[pb]?mod ?\{?(\d+)\}?|\( ?(?:\\text\{ ?mod ?\}|\\?b?mod) ?(\d+)\))"
+)
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?) ?(?:(?P<decimal>{_DECIMAL})"
@@ -206,8 +210,14 @@ def _interval(latex: str) -> Answer | None:
 def _value(source: str) -> Answer:
     if re.fullmatch(r"\\[lc]?dots", source):
         return Answer(source, "...", is_words=True)
+    if (residue := _RESIDUE.fullmatch(source)) and int(residue[1]) < int(modulus := residue[2] or residue[3]):
+        return Answer(source, residue[1], Fraction(residue[1]), unit=f"mod {modulus}")
     words = unwrap_text(source).strip().rstrip(".")
     if re.fullmatch(r"[^\W\d_]+(?:[ '-][^\W\d_]+)*", words):
+        count, unit = spelled(words) or (None, "")
+        is_unit = (unit.endswith("s") or unit in UNITS) and not CHANGES_THE_VALUE.search(unit)  # Not "one third".
+        if count is not None and (is_unit or not unit):
+            return Answer(source, str(count), Fraction(count), is_words=True, unit=unit)
         runs = words.split()
         is_text = source.startswith("\\text") and source.endswith("}") and len(words) > 1
         is_name = words.isupper() and len(runs[0]) > 2

@@ -161,6 +161,27 @@ f(x)=x == f(x) = x \text{ for all } x \in \mathbb{R} | f(x) = x \quad \forall x
 \sqrt2 == \sqrt{2} \text{ or } 1.41 | \text{The minimum value is } \sqrt{2}
 \sqrt2 != \sqrt{2} \text{ or } 1.42
 \text{ellipse} == \text{an ellipse}
+3 == three | \text{Three} | \text{three apples}
+3 != thirty | \text{three fifths} | \text{three or four} | \text{three hundred} | 3 \text{ tenths} | \text{three two}
+3 != 3 \text{ quarters of it} | \text{negative three}
+1 != \text{one third} | \text{one half} | \text{one of them} | \text{none}
+\text{twenty-one} == 21 | \text{Twenty one}
+2305 == \text{two thousand three hundred five}
+0.5 != 0.5\% | \frac{1}{2}\%
+12.5 == 12.5\%
+2 == 2 \text{ hours} \text{ or } 120 \text{ minutes} | 2 \text{ m}^2 \text{ or } 20000 \text{ cm}^2
+2 != 2 \text{ hours } 30 \text{ minutes} | 2 \text{ feet } 6 \text{ inches} | 2 \text{ days or } 3 \text{ weeks}
+113 == 113 \pmod{1000} | N \equiv 113 \pmod{1000} | 113 \ (\text{mod } 1000)
+113 != 1000 \pmod{113} | 114 \bmod 1000
+(1,2) == y=2, x=1 | \begin{cases} x = 1 \\ y = 2 \end{cases} | n=1, k=2
+(1,2) != y=1, x=2 | b=1, a=2 | \begin{cases} x = 2 \\ y = 1 \end{cases}
+\left\{\begin{array}{l}x=1\\y=2\end{array}\right. == x=1, y=2 | (1, 2)
+\frac{3}{56} == \nicefrac{3}{56}
+\emptyset == \text{no solution} | \text{No real solutions}
+\text{Yes} == \text{Yes, it can}
+\text{Yes} != \text{Yes, or maybe not} | \text{No, it cannot}
+①③ == 1, 3 | ③①
+①③ != 13 | ①②③
 """
 
 SAYS_18 = [
@@ -189,6 +210,9 @@ SAYS_18 = [
     "<answer>She makes $18 a day.</answer>",
     r"<answer>With 9 eggs at 2 each, \boxed{18}.</answer>",
     "Answer: 18",
+    *["Ans: 18", "Ans. 18", "The answer is eighteen.", "Answer: 18\nThe answer is two digits long."],
+    'Answer: 18\n\nI put it on its own line after "Answer:".',
+    "There is no doubt that the answer is 18.",
     "Answer: $18$\n\nCheck: 9 * 2",
     "**Answer:** 18",
     "**Answer: 18**",
@@ -252,6 +276,7 @@ DOES_NOT_SAY_18 = [
     "The answer is 18, or maybe 17.",
     "The answer is $18$ or $17$.",
     "The answer is not 18.",
+    *["I don't think the answer is 18.", "It is unlikely that the answer is 18.", "Answer: 18 tenths"],
     "The answer is at least 18.",
     "The answer is 18.5",
     "The answer is about −18",
@@ -318,3 +343,9 @@ def test_the_answer_column_beats_prose_without_a_box():
 def test_boxes_keep_the_names_before_them():
     texts = [r"$y = \boxed{1}$, $x = \boxed{2}$", r"$x = \boxed{1}$, $y = \boxed{2}$"]
     assert accuracy_reward(texts, answer=["x=2, y=1"] * 2) == [1, 0]
+
+
+@pytest.mark.parametrize(("words", "number"), [("zero", 0), ("Ninety-nine", 99), ("minus twelve thousand six", -12006)])
+def test_spelled_numbers_vote_with_their_digits(words, number):
+    spelled, digits = accuracy_reward.score([f"Answer: {words}", f"Answer: {number}"], answer=[number] * 2)
+    assert (spelled.reward, spelled.pred) == (1, digits.pred)
