@@ -131,8 +131,11 @@ def through_eval(reward: str, batch: Sequence[Group]) -> Run:
     return Run(seconds, [rollout["reward"] for rollout in rollouts], int(printed.split()[-1]) / 1024)
 
 
-def differences(reward: str, runs: Sequence[Run]) -> int:
-    """The trainer rounds to 32 bits. Of a speed-up's reward, only whether it is paid does not depend on timing."""
+def differences(reward: str, runs: Sequence[Run]) -> dict[int, tuple[float | None, ...]]:
+    """The rewards of each completion that the runs disagree on.
+
+    The trainer rounds to 32 bits. Of a speed-up's reward, only whether it is paid does not depend on timing.
+    """
 
     def agree(first: float | None, second: float | None) -> bool:
         if first is None or second is None:
@@ -140,7 +143,7 @@ def differences(reward: str, runs: Sequence[Run]) -> int:
         return bool(first) == bool(second) if reward == "speedup" else abs(first - second) < 1e-6
 
     rewards = zip(*(run.rewards for run in runs), strict=True)
-    return sum(not all(agree(first, other) for other in others) for first, *others in rewards)
+    return {index: seen for index, seen in enumerate(rewards) if not all(agree(seen[0], one) for one in seen)}
 
 
 def table_rows(name: str, usual: Sequence[Run], large: Sequence[Run]) -> list[list[str]]:
@@ -188,8 +191,9 @@ def main() -> None:
                 called = through_callable(reward, batch)
                 trained = trainer.submit(through_trainer, reward, batch).result()
                 sizes.append([called, trained, through_eval(reward, batch)])
-                if differing := differences(reward, sizes[-1]):
-                    faults.append(f"{name}: {differing} of {len(batch) * GROUP} rewards differ between interfaces")
+                for index, seen in differences(reward, sizes[-1]).items():
+                    place = f"{name}, completion {index + 1} of {len(called.rewards)}"
+                    faults.append(f"{place}: the callable, the trainer and eval gave {seen}")
             rows += table_rows(name, *sizes)
     header = ["Workload", "Completions", "Mean reward", "Callable, ms each", "Trainer / callable", "eval / callable"]
     print(markdown_table([*header, "eval, s", "eval, MiB", "Growth: callable, trainer, eval"], rows))

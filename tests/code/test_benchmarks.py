@@ -47,4 +47,4 @@ def test_each_workload_of_the_interfaces_benchmark_mixes_right_and_wrong(name, m
     assert len({text for group in batch for text in group.completions}) == len(scored.rewards)
     assert min(scored.rewards) == 0 < max(scored.rewards)
     flipped = scored._replace(rewards=[float(not scored.rewards[0]), None, *scored.rewards[2:]])
-    assert differences(reward, [scored, scored, flipped]) == 2
+    assert differences(reward, [scored, scored, flipped]).keys() == {0, 1}
