@@ -177,6 +177,12 @@ class HookedTrainer(trl.GRPOTrainer, _SkippableStep):
         self._plan, self._micro_steps_done = (), 0  # An earlier call may have been interrupted within a step.
         return super().train(*args, **kwargs)
 
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        # Before 5.18, transformers has CPU ranks load to the device `cpu:0`, which torch refuses.
+        device = torch.device("cpu") if self.args.device.type == "cpu" else self.args.device
+        with swapped(self.args, _setup_devices=device):
+            super()._load_optimizer_and_scheduler(checkpoint)
+
     def _compute_loss(self, model: Any, inputs: Batch) -> Tensor:
         if not self.model.training:
             return super()._compute_loss(model, inputs)
