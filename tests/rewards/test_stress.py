@@ -74,7 +74,6 @@ def test_the_call_after_ctrl_c_gets_its_own_verdicts(delay):
     with LocalSandbox(workers=2) as sandbox:
         reward = CodeReward(sandbox=sandbox, cpu_seconds=60)
         sandbox.start()
-        previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
         ctrl_c = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
         try:
             with pytest.raises(KeyboardInterrupt):
@@ -82,7 +81,6 @@ def test_the_call_after_ctrl_c_gets_its_own_verdicts(delay):
                 reward(sleepers, test_cases=[FIVE] * 4)
         finally:
             ctrl_c.cancel()
-            signal.signal(signal.SIGINT, previous)
 
         assert reward([fenced(f"print({number})") for number in (5, 6, 5, 7)], test_cases=[FIVE] * 4) == [1, 0, 1, 0]
 
