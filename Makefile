@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := .venv-lowest
+PYTEST := -m pytest --numprocesses=2 --dist=loadfile --durations=10 -ra
 DATASET ?= embedded:code
 SANDBOX ?= local
 
-.PHONY: install quickstart lint test benchmark soak
+.PHONY: install quickstart lint test test-lowest benchmark soak
 
 install: $(VENV)/.installed
 
@@ -26,7 +28,17 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --durations=10 -ra
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
+
+# Each direct dependency at its lower bound, under the newest test tools that fit. The vllm extra needs a GPU.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+		--extra deepspeed --extra e2b --extra lora --extra ray --output-file $(LOWEST)/pins.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/pins.txt --editable '.[test]'
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --no-deps --requirement requirements/peers.txt
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST)
 
 benchmark: install
 	@$(BIN)/grpo-rewards benchmark --dataset "$$DATASET" --sandbox "$$SANDBOX"
