@@ -41,7 +41,7 @@ test-lowest:
 	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST)
 
 benchmark: install
-	@$(BIN)/grpo-rewards benchmark --dataset "$$DATASET" --sandbox "$$SANDBOX"
+	@$(BIN)/grpo-rewards benchmark --dataset "$$DATASET" --sandbox "$$SANDBOX" $(if $(filter yes,$(PEERS)),--peers)
 
 soak: install
 	$(BIN)/python benchmarks/soak.py

@@ -4,16 +4,18 @@ from typing import Annotated
 
 import typer
 
+_EMBEDDED = "embedded:code"
 _MAX_ROWS = 512
 
 
 def command(
-    dataset: Annotated[str, typer.Option(help="A file, a Hub name or an embedded set.")] = "embedded:code",
+    dataset: Annotated[str, typer.Option(help="A file, a Hub name or an embedded set.")] = _EMBEDDED,
     split: Annotated[str | None, typer.Option(help="By default train, or all of an embedded set.")] = None,
     sandbox: Annotated[str, typer.Option(help="local, e2b or ray.")] = "local",
     peers: Annotated[
-        bool, typer.Option(help="Also time other runners. They run the golds that passed here, but unconfined.")
-    ] = True,
+        bool | None,
+        typer.Option(help="Run the data set's golds on other runners, unconfined. By default they get embedded ones."),
+    ] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Runs of each peer; the median counts.")] = 1,
     scale: Annotated[float, typer.Option(min=0.001, help="Multiplies the number of programs.")] = 1.0,
 ) -> None:
@@ -34,9 +36,14 @@ def command(
         cells = tqdm(grid.GRID, desc="Grid", leave=False, disable=None)
         table = [grid.measure(reward, samples, max(1, round(size * scale)), width) for size, width in cells]
         print(markdown_table(grid.HEADER, table), flush=True)
-        workloads = comparison.workloads(samples, reward, scale) if peers and sandbox.lower() == "local" else {}
+        workloads, where = {}, "On one core"
+        if peers is not False and sandbox.lower() == "local":
+            if not peers and not dataset.startswith("embedded:"):
+                samples = read_samples(read_rows(_EMBEDDED, split="all"), _MAX_ROWS)
+                where += " and the embedded problems (--peers takes the data set's, if you trust its code)"
+            workloads = comparison.workloads(samples, reward, scale)
     if workloads:
         runs = len(workloads) * repeats * len(comparison.runners())
         with tqdm(total=runs, desc="Peers", leave=False, disable=None) as bar:
             table = [row for each in workloads.items() for row in comparison.compare(*each, repeats, bar.update)]
-        print(f"\nOn one core, where only grpo_rewards is confined:\n\n{markdown_table(comparison.HEADER, table)}")
+        print(f"\n{where}, where only grpo_rewards is confined:\n\n{markdown_table(comparison.HEADER, table)}")

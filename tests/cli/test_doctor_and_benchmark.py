@@ -3,6 +3,8 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import pytest
+
 from grpo_rewards.benchmark.samples import distinct, read_samples
 from grpo_rewards.recipes.rows import read_rows
 
@@ -40,6 +42,19 @@ def test_benchmark_prints_the_grid_and_the_peers():
     assert {tuple(row[4:7]) for row in grid[2:]} == {("1.0000",) * 3}
     assert {row[5] for row in peers[2:]} == {"1.0000"}
     assert "a new interpreter per test" in {row[3] for row in peers}
+
+
+@pytest.mark.parametrize("flags", [[], ["--peers"]])
+def test_benchmark_runs_a_data_sets_code_unconfined_only_when_asked(tmp_path, flags):
+    mark = tmp_path / "mark"
+    gold = f"try: open({str(mark)!r}, 'w')\nexcept OSError: pass\nprint(1)"
+    row = {"test_cases": [{"input": "", "output": "1"}], "gold_standard_solution": gold}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+
+    done = cli("benchmark", "--dataset", str(tmp_path / "rows.jsonl"), "--scale", "0.01", *flags)
+
+    assert "bare fork loop" in done.stdout, done.stderr
+    assert mark.exists() == bool(flags)
 
 
 def test_benchmark_needs_golds(tmp_path):
