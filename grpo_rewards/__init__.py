@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "errors": ["SandboxError", "TaskError"],
+    "errors": ["OptionError", "SandboxError", "TaskError", "UserError"],
     "sandbox.local": ["LocalSandbox"],
     "sandbox.e2b": ["E2BSandbox"],
     "sandbox.ray": ["RaySandbox"],

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from grpo_rewards.errors import UserError
+from grpo_rewards.errors import OptionError
 from grpo_rewards.rewards.base import Row
 
 _SAMPLING = ("temperature", "top_p", "max_output_tokens")
@@ -36,13 +36,13 @@ class Endpoint:
         except ValueError:
             usable = False
         if not usable:
-            raise UserError("--model-url must look like http://127.0.0.1:8000/v1")
+            raise OptionError("--model-url must look like http://127.0.0.1:8000/v1")
         if parts.username or parts.query:
-            raise UserError("--model-url takes no user name and no query. Pass a key with --model-api-key")
+            raise OptionError("--model-url takes no user name and no query. Pass a key with --model-api-key")
         if not (self.key.isascii() and self.key.isprintable()):
-            raise UserError("the API key holds a line break or another character that a header cannot carry")
+            raise OptionError("the API key holds a line break or another character that a header cannot carry")
         if taken := [name for name in _OWN_FIELDS if name in self.extra_body]:
-            raise UserError(f"--extra-body cannot set {', '.join(taken)}")
+            raise OptionError(f"--extra-body cannot set {', '.join(taken)}")
         for flag, holds, wanted in (
             ("--temperature", self.temperature is None or 0 <= self.temperature < math.inf, "0 or more"),
             ("--top-p", self.top_p is None or 0 < self.top_p <= 1, "above 0 and at most 1"),
@@ -52,7 +52,7 @@ class Endpoint:
             ("--retries", self.retries >= 0, "0 or more"),
         ):
             if not holds:
-                raise UserError(f"{flag} must be {wanted}")
+                raise OptionError(f"{flag} must be {wanted}")
 
     @property
     def base_url(self) -> str:

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from grpo_rewards.errors import UserError
+from grpo_rewards.errors import OptionError, UserError
 from grpo_rewards.evaluation import inputs
 from grpo_rewards.evaluation.aggregation import aggregate
 from grpo_rewards.evaluation.collection import collect
@@ -70,15 +70,15 @@ def evaluate(
     """
     files = RunFiles(output)
     if resume and overwrite:
-        raise UserError("pass --resume or --overwrite, not both")
+        raise OptionError("pass --resume or --overwrite, not both")
     if num_repeats < 1 or (limit is not None and limit < 1):
-        raise UserError("--num-repeats and --limit must be at least 1")
+        raise OptionError("--num-repeats and --limit must be at least 1")
     if any(isinstance(path, str | Path) and files.holds(path) for path in (input, responses, config, prompt_config)):
         raise UserError(f"writing {output} would replace an input. Name another --output")
     endpoint = None
     if model is not None and model_url is not None:
         if responses is not None or response_column is not None:
-            raise UserError("--responses and --response-column score given responses, so name no model")
+            raise OptionError("--responses and --response-column score given responses, so name no model")
         endpoint = Endpoint(
             model=model,
             url=model_url,
@@ -95,7 +95,7 @@ def evaluate(
     elif num_repeats > 1 or any(
         value is not None for value in (model, model_url, temperature, top_p, max_output_tokens, seed, extra_body)
     ):
-        raise UserError("generating responses takes both --model and --model-url")
+        raise OptionError("generating responses takes both --model and --model-url")
 
     recipe = _recipe(config, validation_set)
     named = [rewards] if isinstance(rewards, str) or callable(rewards) else rewards
@@ -134,7 +134,7 @@ def _recipe(config: str | Path | None, validation_set: str | None) -> Recipe | N
     recipe = None if config is None else load_recipe(config)
     if validation_set is not None and validation_set not in (known := recipe.validation_sets if recipe else {}):
         advice = nearest(validation_set, known) if known else "Name a recipe that has one with --config."
-        raise UserError(f"there is no validation set {validation_set!r}. {advice}")
+        raise OptionError(f"there is no validation set {validation_set!r}. {advice}")
     return recipe
 
 
@@ -162,5 +162,5 @@ def _rows(
     if input is not None:
         return reading.from_memory(input)
     if not sources:
-        raise UserError("name the rows with --input, or a recipe with --config")
+        raise OptionError("name the rows with --input, or a recipe with --config")
     return chain.from_iterable(reading.from_source(source, validation_set) for source in sources)

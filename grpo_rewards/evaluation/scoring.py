@@ -12,7 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from grpo_rewards.errors import TaskError, UserError
+from grpo_rewards.errors import OptionError, TaskError, UserError
 from grpo_rewards.evaluation.files import Record
 from grpo_rewards.evaluation.replies import Reply
 from grpo_rewards.recipes.owners import Owners
@@ -26,11 +26,11 @@ class Scorer:
         self, rewards: Sequence[RewardFunction], weights: Sequence[float] | None, tokenizer: str | None
     ) -> None:
         if not rewards:
-            raise UserError("name a reward with --reward, or a recipe with --config")
+            raise OptionError("name a reward with --reward, or a recipe with --config")
         self.rewards = rewards
         self.weights = [float(weight) for weight in weights or [1.0] * len(rewards)]
         if len(self.weights) != len(rewards) or not all(map(math.isfinite, self.weights)):
-            raise UserError(f"give one finite weight for each of the {len(rewards)} rewards, not {self.weights}")
+            raise OptionError(f"give one finite weight for each of the {len(rewards)} rewards, not {self.weights}")
         self.owners = Owners(rewards)
         self.workers = 1
         """How many programs can run at once for the rows that have been checked."""
@@ -78,7 +78,7 @@ def reward_entry(spec: str) -> tuple[str, Mapping[str, Any]]:
     try:
         arguments = YAML(typ="safe", pure=True).load(brace + rest) or {}
     except (YAMLError, RecursionError):
-        raise UserError(f"write --reward NAME or --reward 'NAME: {{ARGUMENT: VALUE}}', not {spec!r}") from None
+        raise OptionError(f"write --reward NAME or --reward 'NAME: {{ARGUMENT: VALUE}}', not {spec!r}") from None
     return name.strip().removesuffix(":"), arguments
 
 

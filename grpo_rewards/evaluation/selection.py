@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from grpo_rewards.errors import UserError
+from grpo_rewards.errors import OptionError, UserError
 from grpo_rewards.evaluation.files import Record, RunFiles
 from grpo_rewards.writing import write_whole
 
@@ -50,7 +50,7 @@ def filter_by_pass_rate(
 def check_filter(files: RunFiles, output: str | Path, low: float | None, high: float | None, overwrite: bool) -> None:
     """What can be refused before any rollout is paid for."""
     if not 0 <= (low or 0) <= (1 if high is None else high) <= 1:
-        raise UserError("pass rates lie between 0 and 1, and --min-pass-rate cannot be above --max-pass-rate")
+        raise OptionError("pass rates lie between 0 and 1, and --min-pass-rate cannot be above --max-pass-rate")
     if files.holds(output):
         raise UserError(f"{output} is one of the evaluation's own files. Name another for the filtered rows")
     if Path(output).expanduser().exists() and not overwrite:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, cast
 
-from grpo_rewards.errors import SandboxError
+from grpo_rewards.errors import OptionError, SandboxError
 from grpo_rewards.sandbox import remote, wire
 from grpo_rewards.sandbox.base import Sandbox
 from grpo_rewards.sandbox.local import LocalSandbox
@@ -55,7 +55,7 @@ class E2BSandbox(Sandbox):
 
     def __post_init__(self) -> None:
         if self.plan not in _PLANS:
-            raise ValueError(f"plan must be one of {', '.join(_PLANS)}, not {self.plan!r}")
+            raise OptionError(f"plan must be one of {', '.join(_PLANS)}, not {self.plan!r}")
         remote.require_positive(self, "sandboxes", "workers_per_sandbox", "lifetime_seconds", whole=True)
         remote.require_positive(self, "creations_per_second", "idle_seconds", "request_seconds", "outage_seconds")
         object.__setattr__(self, "packages", LocalSandbox(packages=self.packages).packages)

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Literal, get_args
 
-from grpo_rewards.errors import SandboxError
+from grpo_rewards.errors import OptionError, SandboxError
 from grpo_rewards.sandbox.base import Sandbox
 from grpo_rewards.sandbox.capacity import default_workers
 from grpo_rewards.sandbox.scheduler import Lane
@@ -32,11 +32,11 @@ class LocalSandbox(Sandbox):
 
     def __post_init__(self) -> None:
         if self.mechanism not in get_args(Mechanism):
-            raise ValueError(f"mechanism must be one of {', '.join(get_args(Mechanism))}, not {self.mechanism!r}")
+            raise OptionError(f"mechanism must be one of {', '.join(get_args(Mechanism))}, not {self.mechanism!r}")
         if self.workers is not None and (not isinstance(self.workers, int) or self.workers < 1):
-            raise ValueError(f"workers must be a whole number of at least 1, not {self.workers!r}")
+            raise OptionError(f"workers must be a whole number of at least 1, not {self.workers!r}")
         if isinstance(self.packages, str):
-            raise ValueError(f"packages must be a list of import names, such as [{self.packages!r}]")
+            raise OptionError(f"packages must be a list of import names, such as [{self.packages!r}]")
         object.__setattr__(self, "packages", tuple(self.packages))
 
     def open_lanes(self, cleanup: ExitStack) -> Sequence[Lane]:

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 
-from grpo_rewards.errors import SandboxError
+from grpo_rewards.errors import OptionError, SandboxError
 from grpo_rewards.sandbox import remote, wire
 from grpo_rewards.sandbox.base import Sandbox
 from grpo_rewards.sandbox.local import LocalSandbox, Mechanism
@@ -48,7 +48,7 @@ class RaySandbox(Sandbox):
         remote.require_positive(self, "wait_seconds")
         for name, amount in self.resources.items():
             if name in ("CPU", "GPU") or not (isinstance(amount, int | float) and amount > 0):
-                raise ValueError(f"resources must map custom resources to amounts above 0, not {name!r} to {amount!r}")
+                raise OptionError(f"resources must map custom resources to amounts above 0, not {name!r} to {amount!r}")
 
     def open_lanes(self, cleanup: ExitStack) -> Sequence[Lane]:
         _connect(self.address)

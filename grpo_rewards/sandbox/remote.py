@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from grpo_rewards.errors import SandboxError
+from grpo_rewards.errors import OptionError, SandboxError
 from grpo_rewards.sandbox import wire
 from grpo_rewards.sandbox.local import LocalSandbox, Mechanism
 from grpo_rewards.sandbox.protocol import Batch, Chunk, Job
@@ -92,4 +92,4 @@ def require_positive(settings: object, *names: str, whole: bool = False) -> None
     for name in names:
         value = getattr(settings, name)
         if value is not None and not (isinstance(value, int if whole else int | float) and value > 0):
-            raise ValueError(f"{name} must be a {'whole ' if whole else ''}number above 0, not {value!r}")
+            raise OptionError(f"{name} must be a {'whole ' if whole else ''}number above 0, not {value!r}")

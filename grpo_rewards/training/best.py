@@ -10,7 +10,7 @@ from statistics import fmean
 import trl
 from accelerate.utils import broadcast_object_list
 
-from grpo_rewards.metrics.correction_options import OptionError
+from grpo_rewards.errors import OptionError
 from grpo_rewards.training.seams import swapped
 
 RECORD = "validation.json"

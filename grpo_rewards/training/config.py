@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import trl
 
-from grpo_rewards.metrics.correction_options import CorrectionOptions, OptionError
+from grpo_rewards.errors import OptionError
+from grpo_rewards.metrics.correction_options import CorrectionOptions
 
 
 @dataclass

@@ -8,8 +8,8 @@ from typing import Any
 import trl
 from torch import Tensor
 
+from grpo_rewards.errors import OptionError
 from grpo_rewards.metrics.correction import measure, report
-from grpo_rewards.metrics.correction_options import OptionError
 from grpo_rewards.metrics.tally import Tally
 from grpo_rewards.training.batches import Batch, loss_mask
 from grpo_rewards.training.config import correction_options

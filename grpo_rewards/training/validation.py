@@ -17,8 +17,7 @@ from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
 
-from grpo_rewards.errors import TaskError
-from grpo_rewards.metrics.correction_options import OptionError
+from grpo_rewards.errors import OptionError, TaskError
 from grpo_rewards.rewards.base import Row
 from grpo_rewards.rewards.combined import RewardFunction, Total, score_all, source_of
 from grpo_rewards.text import printable

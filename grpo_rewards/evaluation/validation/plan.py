@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from grpo_rewards.errors import UserError
+from grpo_rewards.errors import OptionError
 from grpo_rewards.evaluation.scoring import reward_entry
 from grpo_rewards.recipes.owners import Owners
 from grpo_rewards.recipes.schema import load_recipe
@@ -85,7 +85,7 @@ def is_recipe(source: str) -> bool:
 
 def recipe_plan(path: str, overrides: Sequence[str], sandbox: str | None) -> Plan:
     if malformed := [entry for entry in overrides if "=" not in entry]:
-        raise UserError(f"write --set KEY=VALUE, not {malformed[0]!r}")
+        raise OptionError(f"write --set KEY=VALUE, not {malformed[0]!r}")
     overrides = [*([f"sandbox={sandbox}"] if sandbox else []), *overrides]
     recipe = load_recipe(path, [f"--{entry}" for entry in overrides])
     datasets: dict[str, list[Part]] = {}

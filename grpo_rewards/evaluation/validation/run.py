@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from grpo_rewards.errors import UserError
+from grpo_rewards.errors import OptionError, UserError
 from grpo_rewards.evaluation.files import Record, write_object
 from grpo_rewards.evaluation.validation.batches import Checker, Item, batched, selected
 from grpo_rewards.evaluation.validation.checks import OK, Check, Finding, Options
@@ -55,17 +55,17 @@ def validate(
     source = str(source)
     rewards = [rewards] if isinstance(rewards, str) or callable(rewards) else rewards
     if any(number is not None and number < 1 for number in (*rows, limit, dataset, num_parallel)):
-        raise UserError("--row, --limit, --dataset and --num-parallel count from 1")
+        raise OptionError("--row, --limit, --dataset and --num-parallel count from 1")
     if calibrate and cleaned is None:
-        raise UserError("--calibrate writes its limits into the cleaned copy. Name that with --cleaned")
+        raise OptionError("--calibrate writes its limits into the cleaned copy. Name that with --cleaned")
     if rows and cleaned is not None:
-        raise UserError("--row shows single rows, so it does not go with --cleaned")
+        raise OptionError("--row shows single rows, so it does not go with --cleaned")
     if is_recipe(source):
         if rewards or dataset_config or prompt_column or split != "train":
-            raise UserError("a recipe names its own rewards, splits and columns. Change them with --set KEY=VALUE")
+            raise OptionError("a recipe names its own rewards, splits and columns. Change them with --set KEY=VALUE")
         plan = recipe_plan(source, overrides, sandbox)
     elif overrides:
-        raise UserError("--set changes the keys of a recipe, and this is a data set")
+        raise OptionError("--set changes the keys of a recipe, and this is a data set")
     else:
         data = Source(path=source, split=split, config=dataset_config, prompt_column=prompt_column)
         plan = dataset_plan(data, rewards, sandbox)
