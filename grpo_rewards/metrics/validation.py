@@ -116,15 +116,15 @@ class _Block:
     def vote_chances(self) -> dict[int, np.ndarray]:
         """By k, the chance that each sample is the one that the vote returns."""
         assert self.preds is not None
-        chances: dict[int, list[list[float]]] = {k: [] for k in self.ks}
-        for row in self.indices.tolist():
-            votes = [self.preds[index] for index in row]
+        chances = {k: np.empty(self.indices.shape) for k in self.ks}
+        for number, row in enumerate(self.indices):
+            votes = [self.preds[index] for index in row.tolist()]
             tally = Counter(votes)
             sizes, own_sizes = tuple(sorted(tally.values())), [tally[vote] for vote in votes]
             for k in self.ks:
                 wins = win_chances(sizes, k)
-                chances[k].append([wins[size] / size for size in own_sizes])
-        return {k: np.array(rows) for k, rows in chances.items()}
+                chances[k][number] = [wins[size] / size for size in own_sizes]
+        return chances
 
 
 def _outcome(name: str, values: np.ndarray, chances: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

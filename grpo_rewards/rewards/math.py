@@ -63,8 +63,11 @@ class MathReward(Reward[Answer]):
 
     def prepare(self, tasks: Sequence[Answer]) -> None:
         check = Question("\\sqrt{8}", "2\\sqrt{2}")
-        if tasks and (reply := ask([check], self.sandbox, self._limits, None)[check]) is not True:
-            raise SandboxError(f"the math grader failed its check ({reply}): raise cpu_seconds or memory_mb")
+        proven = vars(self.sandbox).setdefault("_proven_math_limits", set())
+        if tasks and self._limits not in proven:
+            if (reply := ask([check], self.sandbox, self._limits, None)[check]) is not True:
+                raise SandboxError(f"the math grader failed its check ({reply}): raise cpu_seconds or memory_mb")
+            proven.add(self._limits)
 
     def grade(self, attempts: Sequence[Attempt[Answer]], num_parallel: int | None) -> list[Score]:
         pairs = [(attempt.task, final_answer(attempt.answer)) for attempt in attempts]
