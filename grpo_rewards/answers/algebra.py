@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cache
 
 from grpo_rewards.answers.matching import Question
@@ -31,7 +30,7 @@ def ask(
     """
     ordered = sorted(set(questions), key=str)
     batches = [ordered[start : start + _QUESTIONS_PER_JOB] for start in range(0, len(ordered), _QUESTIONS_PER_JOB)]
-    shared = replace(limits, cpu_seconds=limits.cpu_seconds * _SHARED_BUDGET)
+    shared = limits._replace(cpu_seconds=limits.cpu_seconds * _SHARED_BUDGET)
     replies: dict[Question, bool | Status] = {}
     for batch, result in zip(batches, sandbox.run([_job(one, shared) for one in batches], num_parallel), strict=True):
         if result.status is Status.OK:

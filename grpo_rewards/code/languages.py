@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 from grpo_rewards.sandbox.protocol import Files, Runtime
@@ -45,7 +45,7 @@ def python_runtime(source: str, base: Runtime = Runtime()) -> Runtime:  # noqa: 
 
 @lru_cache
 def _preloading(base: Runtime, tier: tuple[str, ...]) -> Runtime:
-    return replace(base, preload=tuple(dict.fromkeys((*base.preload, *tier))))
+    return base._replace(preload=tuple(dict.fromkeys((*base.preload, *tier))))
 
 
 _GCC = ("-O2", "-DONLINE_JUDGE", "-w", "-pipe")
@@ -89,7 +89,7 @@ _OTHERS = (
         '#include <cstdio>\nint main() { std::puts("42"); }',
         file_name=lambda _: "main.cpp",
         compilers=tuple(("g++", f"-std={each}", *_GCC, "-I{prepared}/.", *_LINK) for each in _STANDARDS),
-        compile_runtime=lambda source: replace(_CPP_RUNTIME, prepare=_PRECOMPILE if "stdc++.h" in source else None),
+        compile_runtime=lambda source: _CPP_RUNTIME._replace(prepare=_PRECOMPILE if "stdc++.h" in source else None),
     ),
     Language(
         "c",

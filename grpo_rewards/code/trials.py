@@ -3,7 +3,7 @@
 import json
 import re
 import typing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, cached_property
 
@@ -63,9 +63,8 @@ class Trials:
         if isinstance(test, StdinTest):
             job = self._script
             if self._task.uses_files:
-                return replace(
-                    job, stdin=test.stdin, files=(*job.files, ("input.txt", test.stdin)), collect="output.txt"
-                )
+                files = (*job.files, ("input.txt", test.stdin))
+                return job._replace(stdin=test.stdin, files=files, collect="output.txt")
             return Job(job.program, job.limits, test.stdin, job.runtime, files=job.files)
         runtime = self._solution_runtime
         if isinstance(test, CallTest):

@@ -18,6 +18,7 @@ from grpo_rewards.sandbox.view import DEVICES, View
 MAX_DESCRIPTORS = 256
 _CAPABILITY_VERSION_3 = 0x20080522
 _ADDR_NO_RANDOMIZE = 0x40000
+_PR_SET_SECUREBITS, _SECBIT_NOROOT = 28, 1
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -66,6 +67,7 @@ def landlock(view: View, processes: bool, control: socket.socket, cleanup: ExitS
     from grpo_rewards.sandbox import syscalls
 
     program = syscalls.main_filter(supervised=True)
+    ctypes.set_errno(0)  # The library takes an error that any earlier call left for its own.
     rules = Ruleset()
     cleanup.callback(os.close, rules._fd)
     read_file = FSAccess.READ_FILE | FSAccess.EXECUTE
@@ -80,6 +82,9 @@ def landlock(view: View, processes: bool, control: socket.socket, cleanup: ExitS
     rules.allow(view.scratch, rules=FSAccess.all() & ~special)
 
     def before_exec() -> None:
+        # Or root's exec would randomise addresses after all. Others are refused, and need no such thing.
+        libc.prctl(_PR_SET_SECUREBITS, _SECBIT_NOROOT, 0, 0, 0)
+        ctypes.set_errno(0)
         if libc.capset(struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)):
             raise OSError(ctypes.get_errno(), "cannot drop capabilities")
         rules.apply()  # It also sets no_new_privs, so root does not get them back from exec.

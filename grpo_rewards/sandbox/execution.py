@@ -2,11 +2,9 @@
 
 import os
 import re
-import resource
 import select
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -30,24 +28,24 @@ _OUT_OF_MEMORY = re.compile(
 class Execution:
     """A job running in a child of a fork server."""
 
-    def __init__(self, server: Server, job: Job, channel: socket.socket | None) -> None:
+    exit_code: int | None = None
+    killed = False
+    _breach: Status | None = None
+    _cpu_seconds = _cpu_before_start = _started = _wall_seconds = 0.0
+    _peak_bytes = _processes = 0
+
+    def __init__(self, server: Server, job: Job, code: bytes, channel: socket.socket | None) -> None:
         self.server, self.job = server, job
-        self.exit_code: int | None = None
-        self.killed = False
-        self._breach: Status | None = None
-        self._cpu_seconds = self._cpu_before_start = self._started = self._wall_seconds = 0.0
-        self._peak_bytes = self._processes = 0
         self._output_bytes = int(job.limits.output_mb * MIB)
         self._given_bytes = sum(len(content) for _, content in job.files) if job.files else 0
-
-        self.pid = server.next_process()
-        # Hard limits as a backstop: `check` ends the program sooner.
-        address_space = (job.limits.memory_mb + job.runtime.reserved_mb) * MIB
-        _limit(self.pid, resource.RLIMIT_AS, address_space)
-        _limit(self.pid, resource.RLIMIT_FSIZE, max(self._output_bytes + 1, MIB))
         if job.files:
             scratch.fill(server.view.scratch, job.files)
-        server.hand_over(job, channel)
+        server.hand_over(job, code, channel)
+
+    @property
+    def pid(self) -> int:
+        assert self.exit_code is None
+        return self.server.child()
 
     @property
     def killed_from_outside(self) -> bool:
@@ -56,7 +54,7 @@ class Execution:
 
     def start_clock(self, channel: socket.socket) -> None:
         """A timed program says that it is ready."""
-        if channel.recv(1):
+        if self.exit_code is None and channel.recv(1):
             self._cpu_before_start = procfs.cpu_clock(self.pid)
             self.server.streams.set_input(self.job.stdin)
             self._started = time.monotonic()
@@ -118,10 +116,8 @@ class Execution:
         streams.reset(stdout_size, stderr_size)
         if found != {}:
             scratch.empty(folder)
-        if self.killed:
-            streams.forget_program()  # The child may have been writing its compiled form.
         seconds = self._cpu_seconds - self._cpu_before_start
-        return Result(status, self.exit_code, stdout, stderr, seconds, files, partner, self._wall_seconds)
+        return Result(status, self.exit_code, stdout, stderr, seconds, files, self._wall_seconds, partner)
 
     def _survey(self) -> scratch.Survey | None:
         return scratch.survey(self.server.view.scratch, 2 * len(self.job.files))
@@ -137,14 +133,12 @@ class Execution:
         return Status.TIME_LIMIT if seconds > self.job.limits.cpu_seconds else None
 
 
-def _limit(pid: int, kind: int, value: int) -> None:
-    inherited = resource.getrlimit(kind)[1]
-    value = min(value, sys.maxsize if inherited == resource.RLIM_INFINITY else inherited)
-    resource.prlimit(pid, kind, (value, value))
-
-
 def watch(executions: Sequence[Execution], clock: socket.socket | None, give_up: Callable[[], bool]) -> bool:
     """See a job, and its partner if any, to their ends. Returns false if they were dropped because of `give_up`."""
+    first = executions[0]
+    if len(executions) == 1 and clock is None and first.server.ends_within(_TICK_SECONDS, first.allows):
+        first.receive_end()  # As most do.
+        return True
     events = select.poll()
     owners: dict[int, Execution] = {}
     for execution in executions:
@@ -155,14 +149,14 @@ def watch(executions: Sequence[Execution], clock: socket.socket | None, give_up:
     if clock is not None:
         events.register(clock, select.POLLIN)
 
-    tick = _TOOL_TICK_SECONDS if executions[0].job.runtime.processes else _TICK_SECONDS
+    tick = _TOOL_TICK_SECONDS if first.job.runtime.processes else _TICK_SECONDS
     running, finished, idle_seconds, last_tick = list(executions), True, 0.0, time.monotonic()
     while running:
         for fd, _ in events.poll(1000 * tick):
             if fd not in owners:
                 assert clock is not None
                 events.unregister(fd)
-                executions[0].start_clock(clock)
+                first.start_clock(clock)
             elif (execution := owners[fd]) not in running:
                 continue
             elif fd == execution.server.listener:
@@ -174,7 +168,7 @@ def watch(executions: Sequence[Execution], clock: socket.socket | None, give_up:
                     events.unregister(fd)
                     if execution.server.listener is not None:
                         events.unregister(execution.server.listener)
-                    if execution is executions[0]:
+                    if execution is first:
                         running[0].kill()
         elapsed = time.monotonic() - last_tick
         if running and elapsed >= tick:

@@ -1,21 +1,24 @@
 """The warm interpreter that programs are forked from. It runs confined, as a script, on Python 3.9 or later.
 
-It never reads a job: each child takes its own after the fork, from the control socket and from inherited files, so
+It never reads a job: each child takes its own after the fork, from a socket and from inherited files, so
 that no program finds another's source or output in its memory. Each page that a child writes to, a reference count
 included, is a page copied, which is why this file uses built-in modules and does so little.
 """
 
 import _signal
 import _thread
-import atexit
 import builtins
 import gc
-import marshal
 import posix
 import sys
+from _thread import _count as thread_count
+from atexit import _ncallbacks as count_exit_handlers
+from gc import get_objects
+from marshal import dumps, loads
+from posix import _exit, close, closerange, fork, pread, read, wait4, write
+from resource import RLIMIT_AS, RLIMIT_FSIZE, setrlimit
 
-CHANNEL_FD, CONTROL_FD, LIFELINE_FD, PROGRAM_FD = 3, 100, 101, 102
-MAX_CACHED_CODE = 1 << 19
+CHANNEL_FD, CONTROL_FD, LIFELINE_FD, PROGRAM_FD, JOB_FD = 3, 20, 21, 22, 23
 PR_SET_DUMPABLE, PR_SET_SECCOMP, SECCOMP_MODE_FILTER = 4, 22, 2
 SEEDED = ("random", "numpy.random")
 
@@ -80,7 +83,7 @@ def rehearse() -> None:
     for kind in (str, bytes, int, list, dict, set, tuple, type(sys.stdin), type(sys.stdin.buffer)):
         for name in dir(kind):
             getattr(kind, name, None)
-    marshal.loads(marshal.dumps(compile("def f(x): return [y for y in x]", "main.py", "exec", dont_inherit=True)))
+    loads(dumps(compile("def f(x): return [y for y in x]", "main.py", "exec", dont_inherit=True)))
 
 
 def child_filter(program: bytes) -> "tuple[object, ...]":
@@ -96,51 +99,46 @@ def child_filter(program: bytes) -> "tuple[object, ...]":
     return prctl, struct.pack("HP", len(program) // 8, ctypes.addressof(instructions)), instructions
 
 
+def end_of(pid: int) -> bytes:
+    _, status, usage = wait4(pid, 0)
+    return dumps((status, usage[0] + usage[1], usage[2]), 2)
+
+
 def serve(last_filter: tuple) -> tuple:
     """Fork children and report their ends, for ever. Returns only in a child, with its job."""
-    fork, wait4, write, dumps = posix.fork, posix.wait4, posix.write, marshal.dumps
-    while True:
-        pid = fork()
-        if not pid:
-            break
-        _, status, usage = wait4(pid, 0)
-        write(CONTROL_FD, dumps((status, usage[0] + usage[1], usage[2])))
+    while pid := fork():
+        write(CONTROL_FD, end_of(pid))
     if last_filter:
         prctl, program, _ = last_filter
         _signal.signal(_signal.SIGINT, _signal.default_int_handler)
         if prctl(PR_SET_DUMPABLE, 1, None, 0, 0) or prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0):
             posix.kill(posix.getpid(), _signal.SIGKILL)
-    write(CONTROL_FD, b".")
-    job = marshal.loads(posix.read(CONTROL_FD, 1 << 13))
-    if job[0]:
+    has_channel, address_space, file_size, job = loads(read(JOB_FD, 1 << 13))
+    if has_channel:
         import _socket
 
-        control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, CONTROL_FD)
-        control.recvmsg(1, _socket.CMSG_SPACE(4))  # The channel lands on the lowest free descriptor.
-        control.detach()
+        jobs = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, JOB_FD)
+        jobs.recvmsg(1, _socket.CMSG_SPACE(4))  # The channel lands on the lowest free descriptor.
+        jobs.detach()
+    setrlimit(RLIMIT_AS, address_space)
+    setrlimit(RLIMIT_FSIZE, file_size)
+    write(JOB_FD, b".")  # The worker learns our pid from this, so it never kills a child that has a job left to read.
     return job
 
 
-def load(source_size: int, file_size: int) -> object:
-    """The program's code. Its first run leaves the compiled form behind the source, for the runs after it."""
-    if file_size > source_size:
-        code = marshal.loads(posix.pread(PROGRAM_FD, file_size - source_size, source_size))
-    else:
-        code = compile(posix.pread(PROGRAM_FD, source_size, 0), "main.py", "exec", dont_inherit=True)
-        compiled = marshal.dumps(code)
-        if len(compiled) + source_size < MAX_CACHED_CODE:
-            posix.pwrite(PROGRAM_FD, compiled, source_size)
-    posix.closerange(CONTROL_FD, PROGRAM_FD + 1)
-    return code
+def load(size: int, is_compiled: bool) -> object:
+    program = pread(PROGRAM_FD, size, 0)
+    closerange(CONTROL_FD, JOB_FD + 1)
+    return loads(program) if is_compiled else compile(program, "main.py", "exec", dont_inherit=True)
 
 
 def needs_real_exit(exit_handlers: int) -> bool:
     """Whether shutting the interpreter down could do anything visible. That takes longer than most tests."""
-    if _thread._count() or atexit._ncallbacks() != exit_handlers or ("ctypes" in modules and not had_ctypes):
+    if thread_count() or count_exit_handlers() != exit_handlers or ("ctypes" in modules and not had_ctypes):
         return True
     if sys.stdout is not stdout or ("threading" in modules and modules["threading"].active_count() > 1):
         return True
-    for each in gc.get_objects():  # noqa: SIM110 - a generator would find itself among those made since the fork
+    for each in get_objects():  # noqa: SIM110 - a generator would find itself among those made since the fork
         if type(each) not in without_finalizer and hasattr(type(each), "__del__"):
             return True
     return False
@@ -154,16 +152,16 @@ def classes() -> "set[type]":
 
 
 def run(job: tuple, namespace: dict, runner: "str | None", exit_handlers: int) -> None:
-    _, executable, arguments, source_size, file_size = job
+    executable, arguments, size, is_compiled = job
     if executable is not None:
         posix.execve(executable or PROGRAM_FD, arguments, posix.environ)
     if arguments:
         sys.argv += arguments
     try:
         if runner is None:
-            exec(load(source_size, file_size), namespace)  # type: ignore[arg-type]
+            exec(load(size, is_compiled), namespace)  # type: ignore[arg-type]
         else:
-            modules[runner].run(load(source_size, file_size))
+            modules[runner].run(load(size, is_compiled))
     except SystemExit as request:
         if request.code is not None and (type(request.code) is not int or request.code):
             raise
@@ -179,19 +177,23 @@ def run(job: tuple, namespace: dict, runner: "str | None", exit_handlers: int) -
             for stream in (stderr, stdout):
                 stream.flush()  # type: ignore[union-attr]
         finally:
-            posix._exit(1)
+            _exit(1)
     if not needs_real_exit(exit_handlers) and not stdout.closed:
         stdout.flush()
-        posix._exit(0)
+        _exit(0)
     gc.unfreeze()  # Files that the program left open are flushed when the cycles that hold them are collected.
 
 
 if __name__ == "__main__":
-    for given, fixed in zip(sys.argv[1:], (CONTROL_FD, LIFELINE_FD, PROGRAM_FD)):  # noqa: B905
-        posix.dup2(int(given), fixed, inheritable=False)
-    posix.closerange(CHANNEL_FD, CONTROL_FD)
+    given = list(map(int, sys.argv[1:]))
+    copies = list(map(posix.dup, given))  # These are low numbers, so nothing below overwrites one.
+    for fd in given:
+        close(fd)
+    for fixed, fd in enumerate(copies, CONTROL_FD):
+        posix.dup2(fd, fixed, inheritable=False)
+    closerange(CHANNEL_FD, CONTROL_FD)
     posix.dup2(0, CHANNEL_FD)  # So that nothing that is imported takes that number.
-    *settings, runner, filter_program = marshal.loads(posix.pread(0, posix.fstat(0).st_size, 0))
+    *settings, runner, filter_program = loads(pread(0, posix.fstat(0).st_size, 0))
     warm_up(*settings)
     last_filter = child_filter(filter_program) if filter_program else ()
     stdout, had_ctypes, server = sys.stdout, "ctypes" in modules, modules["__main__"]
@@ -199,9 +201,11 @@ if __name__ == "__main__":
     vars(modules["__main__"]).update(__file__="main.py", __builtins__=builtins, __annotations__={}, __cached__=None)
     del settings
     without_finalizer = {each for each in classes() if not hasattr(each, "__del__")}
+    exit_handlers = count_exit_handlers()
     rehearse()
     gc.collect()
     gc.freeze()
-    posix.close(CHANNEL_FD)
-    posix.write(CONTROL_FD, b".")
-    run(serve(last_filter), vars(modules["__main__"]), runner, atexit._ncallbacks())
+    close(CHANNEL_FD)
+    end_of(fork() or _exit(0))  # The first wait changes the heap, and so the addresses that some sets are ordered by.
+    write(CONTROL_FD, b".")
+    run(serve(last_filter), vars(modules["__main__"]), runner, exit_handlers)

@@ -1,8 +1,8 @@
-"""What a sandbox is asked to run, and what it answers."""
+"""What a sandbox is asked to run, and what it answers. These are named tuples since every test makes several."""
 
 import math
-from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 Files = tuple[tuple[str, bytes], ...]
 
@@ -20,8 +20,7 @@ class Status(StrEnum):
     OUTPUT_LIMIT = "output_limit"
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     cpu_seconds: float = 5.0
     """CPU time of all threads. A program may sleep or block for as long again; waiting for a core is free."""
     memory_mb: int = 1024
@@ -30,8 +29,7 @@ class Limits:
     """Standard output, standard error and scratch files together."""
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(NamedTuple):
     """What a program finds around it. A worker keeps one warm fork server for each runtime."""
 
     preload: tuple[str, ...] = ()
@@ -58,8 +56,7 @@ class Runtime:
     """Address space allowed beyond the memory limit, for thread stacks and virtual machines."""
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     """One run of one program, in a fresh process with a fresh scratch folder."""
 
     program: str | bytes | tuple[str, ...]
@@ -72,15 +69,14 @@ class Job:
     """Put into the scratch folder first, as (relative path, content)."""
     collect: str | None = None
     """A glob pattern for the scratch files to return."""
-    partner: "Job | None" = None
-    """Runs at the same time, confined apart, on the other end of `CHANNEL_FD`. It is ended when this job ends."""
     timed: bool = False
     """The program writes a byte to `CHANNEL_FD` when it is ready and reads one back. Only then does it get its
     standard input, and `Result.cpu_seconds` counts from that moment, on a clock outside the program."""
+    partner: "Job | None" = None
+    """Runs at the same time, confined apart, on the other end of `CHANNEL_FD`. It is ended when this job ends."""
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     status: Status
     exit_code: int = 0
     """Negative for a signal."""
@@ -90,13 +86,12 @@ class Result:
     """Only its end."""
     cpu_seconds: float = 0.0
     files: Files = ()
-    partner: "Result | None" = None
     wall_seconds: float = 0.0
     """Only for a timed job."""
+    partner: "Result | None" = None
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     """Jobs to run in order. The worker skips the rest after a job that ends with a status in `stop_on`."""
 
     jobs: tuple[Job, ...]
@@ -105,8 +100,7 @@ class Chunk:
     """Once started, it is not cut short to keep the batch's budgets."""
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """One request to a worker. The reply lists the results of a prefix of each chunk."""
 
     chunks: tuple[Chunk, ...]

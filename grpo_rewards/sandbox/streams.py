@@ -13,23 +13,20 @@ STDERR_BYTES = 2000
 class Streams:
     def __init__(self) -> None:
         self.stdin, self.stdout, self.stderr, self.program = (os.memfd_create("job") for _ in range(4))
+        self._standard = self.stdin, self.stdout, self.stderr
         self._loaded: object = None
-        self._source_size = 0
+        self._size = 0
 
     def set_input(self, content: bytes) -> None:
         _replace(self.stdin, content)
 
-    def set_program(self, program: str | bytes) -> tuple[int, int]:
-        """The sizes of the source and of the file, in which an earlier run may have left the compiled form."""
-        if program == self._loaded:
-            return self._source_size, os.lseek(self.program, 0, os.SEEK_END)
-        content = zlib.decompress(program) if isinstance(program, bytes) else program.encode(errors="surrogatepass")
-        _replace(self.program, content)
-        self._loaded, self._source_size = program, len(content)
-        return len(content), len(content)
-
-    def forget_program(self) -> None:
-        self._loaded = None
+    def set_program(self, program: str | bytes, code: bytes) -> int:
+        """Store the program, or in its place its compiled code if there is any. Returns the size."""
+        if (program, code) != self._loaded:
+            content = code or (zlib.decompress(program) if isinstance(program, bytes) else encoded(program))
+            _replace(self.program, content)
+            self._loaded, self._size = (program, code), len(content)
+        return self._size
 
     def output_sizes(self) -> tuple[int, int]:
         return os.fstat(self.stdout).st_size, os.fstat(self.stderr).st_size
@@ -43,15 +40,21 @@ class Streams:
 
     def reset(self, stdout_size: int, stderr_size: int) -> None:
         """Undo whatever a program did to them. Call it only once the program has ended."""
-        for fd, size in ((self.stdin, 0), (self.stdout, stdout_size), (self.stderr, stderr_size)):
-            if size:
-                os.ftruncate(fd, 0)
-            os.lseek(fd, 0, os.SEEK_SET)
-            fcntl.fcntl(fd, fcntl.F_SETFL, 0)
+        if stdout_size:
+            os.ftruncate(self.stdout, 0)
+        if stderr_size:
+            os.ftruncate(self.stderr, 0)
+        for fd in self._standard:
+            os.lseek(fd, 0, 0)
+            fcntl.fcntl(fd, fcntl.F_SETFL)
 
     def close(self) -> None:
         for fd in (self.stdin, self.stdout, self.stderr, self.program):
             os.close(fd)
+
+
+def encoded(source: str) -> bytes:
+    return source.encode(errors="surrogatepass")
 
 
 def _replace(fd: int, content: bytes) -> None:

@@ -1,6 +1,7 @@
 """What a runtime's programs see of this host: an interpreter, tools, and the files that those need."""
 
 import fcntl
+import marshal
 import os
 import shutil
 import subprocess
@@ -8,12 +9,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from glob import escape, glob
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 
 from grpo_rewards.errors import SandboxError
 from grpo_rewards.sandbox.protocol import MISSING_TOOL, Runtime
 
-FORK_SERVER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "forkserver.py")
+_FORK_SERVER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "forkserver.py")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 
 _SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/usr/share/zoneinfo")
@@ -36,6 +38,7 @@ _STANDARD_PATH = [os.path.dirname(os.__file__), *{entry for entry in sys.path if
 @dataclass(frozen=True)
 class View:
     python: str
+    fork_server: str
     import_path: list[str]
     environment: dict[str, str]
     readable: list[str]
@@ -56,9 +59,10 @@ def build_view(runtime: Runtime, packages: Sequence[str], search_path: Sequence[
         visible = [path for name in {*packages, *runtime.packages} for path in _package_paths(name, search_path)]
         for name, path in {os.path.basename(path): path for path in visible}.items():
             os.symlink(path, os.path.join(links, name))
+        fork_server = _compiled(_FORK_SERVER, folder)
     else:
         python, prefix, import_path = _describe_interpreter(runtime.python)
-        visible = []
+        fork_server, visible = _FORK_SERVER, []
 
     tools = {name: find_tool(name) for name in runtime.tools}
     prepared = _prepare(runtime.prepare, tools.values()) if runtime.prepare else ""
@@ -72,7 +76,7 @@ def build_view(runtime: Runtime, packages: Sequence[str], search_path: Sequence[
 
     readable = [
         python,
-        FORK_SERVER,
+        fork_server,
         prepared,
         *import_path,
         *visible,
@@ -82,9 +86,15 @@ def build_view(runtime: Runtime, packages: Sequence[str], search_path: Sequence[
     roots = {os.path.realpath(path) for path in readable}
     installed = (path for root in roots for path in glob(f"{escape(root)}/python*/*-packages"))
     hidden = sorted(set(map(os.path.realpath, (*installed, *search_path))) - roots)
-    return View(
-        python, import_path, environment | dict(runtime.environment), readable, hidden, scratch, tools, prepared
-    )
+    environment |= runtime.environment
+    return View(python, fork_server, import_path, environment, readable, hidden, scratch, tools, prepared)
+
+
+def _compiled(script: str, folder: str) -> str:
+    """Compiling would leave the server a larger heap, which every fork copies."""
+    with open(os.path.join(folder, "forkserver.pyc"), "wb") as file:
+        file.write(MAGIC_NUMBER + bytes(12) + marshal.dumps(SourceFileLoader("main", script).get_code("main")))
+    return file.name
 
 
 def _package_paths(name: str, search_path: Sequence[str]) -> list[str]:

@@ -7,8 +7,6 @@ by number, which so cross without being copied. Both ends are ours: a program's 
 import marshal
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
-from functools import lru_cache
 from typing import Any
 
 from grpo_rewards.errors import SandboxError
@@ -26,10 +24,6 @@ _MAGIC = b"GRS1"
 _LARGE = 1 << 15
 _MAX_PART = 1 << 32
 _STATUSES = {status.value: status for status in Status}
-
-_flatten = lru_cache(256)(astuple)
-_limits = lru_cache(256)(Limits)
-_runtime = lru_cache(256)(Runtime)
 
 
 class BrokenMessage(Exception):
@@ -74,27 +68,24 @@ def decode_reply(read: Read) -> Reply:
 
 
 def _flat_job(job: Job, large: list[bytes]) -> tuple[Any, ...]:
-    limits, stdin, runtime = _flatten(job.limits), _stow(job.stdin, large), _flatten(job.runtime)
-    partner = job.partner and _flat_job(job.partner, large)
-    return job.program, limits, stdin, runtime, job.arguments, job.files, job.collect, partner, job.timed
+    program, limits, stdin, runtime, *rest, partner = job
+    return program, tuple(limits), _stow(stdin, large), tuple(runtime), *rest, partner and _flat_job(partner, large)
 
 
 def _job(flat: tuple[Any, ...], large: list[bytes]) -> Job:
-    program, limits, stdin, runtime, arguments, files, collect, partner, timed = flat
-    limits, stdin, runtime = _limits(*limits), _fetch(stdin, large), _runtime(*runtime)
-    return Job(program, limits, stdin, runtime, arguments, files, collect, partner and _job(partner, large), timed)
+    program, limits, stdin, runtime, *rest, partner = flat
+    parts = program, Limits(*limits), _fetch(stdin, large), Runtime(*runtime), *rest, partner and _job(partner, large)
+    return Job._make(parts)
 
 
 def _flat_result(result: Result, large: list[bytes]) -> tuple[Any, ...]:
-    stdout, partner = _stow(result.stdout, large), result.partner and _flat_result(result.partner, large)
-    seconds = result.cpu_seconds, result.wall_seconds
-    return str(result.status), result.exit_code, stdout, result.stderr, seconds, result.files, partner
+    status, code, stdout, *rest, partner = result
+    return str(status), code, _stow(stdout, large), *rest, partner and _flat_result(partner, large)
 
 
 def _result(flat: tuple[Any, ...], large: list[bytes]) -> Result:
-    status, code, stdout, stderr, (cpu_seconds, wall_seconds), files, partner = flat
-    partner = partner and _result(partner, large)
-    return Result(_STATUSES[status], code, _fetch(stdout, large), stderr, cpu_seconds, files, partner, wall_seconds)
+    status, code, stdout, *rest, partner = flat
+    return Result._make((_STATUSES[status], code, _fetch(stdout, large), *rest, partner and _result(partner, large)))
 
 
 def _stow(data: bytes, large: list[bytes]) -> bytes | int:

@@ -18,6 +18,7 @@ from itertools import count
 
 from grpo_rewards.errors import SandboxError
 from grpo_rewards.sandbox import procfs, scratch, wire
+from grpo_rewards.sandbox.compiler import Compiler
 from grpo_rewards.sandbox.confinement import libc
 from grpo_rewards.sandbox.execution import Execution, watch
 from grpo_rewards.sandbox.protocol import Batch, Job, Result, Runtime
@@ -34,8 +35,13 @@ class Worker:
         self._mechanism, self._folder, self._packages, self._search_path = mechanism, folder, packages, search_path
         self._servers: dict[tuple[Runtime, bool], Server] = {}
         self._numbers = count()
+        self._compiler = Compiler(self._server)
 
     def run_batch(self, batch: Batch, cancelled: Callable[[], bool]) -> wire.Reply:
+        try:
+            self._compiler.prepare(batch)
+        except (ServerLost, OSError, ValueError):
+            self.close()
         deadline, reply_bytes = time.monotonic() + batch.seconds, 0
         reply: wire.Reply = [[] for _ in batch.chunks]
 
@@ -82,25 +88,27 @@ class Worker:
         return result
 
     def _attempt(self, job: Job, give_up: Callable[[], bool]) -> tuple[Result | None, bool]:
-        server = self._server(job.runtime, is_partner=False)
+        server, code = self._server(job.runtime), self._compiler.code
         if job.partner or job.timed:
             far, near = socket.socketpair()
             with far, near:
-                executions = [Execution(server, job, far)]
+                executions = [Execution(server, job, code(job), far)]
                 far.close()
-                if job.partner:
-                    executions.append(Execution(self._server(job.partner.runtime, is_partner=True), job.partner, near))
+                if partner := job.partner:
+                    executions.append(
+                        Execution(self._server(partner.runtime, is_partner=True), partner, code(partner), near)
+                    )
                     near.close()
                 finished = watch(executions, near if job.timed else None, give_up)
         else:
-            executions = [Execution(server, job, None)]
+            executions = [Execution(server, job, code(job), None)]
             finished = watch(executions, None, give_up)
         result = executions[0].result(executions[1].result() if job.partner else None)
         if server.allows_processes and (executions[0].killed or len(procfs.children(os.getpid())) > len(self._servers)):
             self._servers.pop((job.runtime, False)).stop()  # This ends the processes that the program left.
         return result if finished else None, executions[0].killed_from_outside or executions[-1].killed_from_outside
 
-    def _server(self, runtime: Runtime, *, is_partner: bool) -> Server:
+    def _server(self, runtime: Runtime, *, is_partner: bool = False) -> Server:
         """Partners never share a server, and so neither a scratch folder nor a Landlock domain."""
         server = self._servers.pop((runtime, is_partner), None)
         if server is None:

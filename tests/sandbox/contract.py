@@ -98,6 +98,15 @@ def test_hashes_and_random_numbers_repeat(sandbox):
         )
 
 
+def test_source_that_overwhelms_the_compiler_costs_only_itself(sandbox):
+    """Each `finally` block is compiled twice, so this doubles 17 times."""
+    source = "".join(f"{' ' * depth}try: pass\n{' ' * depth}finally:\n" for depth in range(18)) + " " * 18 + "x = 1"
+    jobs = [HEALTHY, Job(source, Limits(cpu_seconds=0.05)), HEALTHY]
+    ((before, stuck, after),) = sandbox.run_series([Series(jobs, lambda _, result: result, together=True)])
+
+    assert (before.stdout, stuck.status, after.stdout) == (b"42\n", Status.TIME_LIMIT, b"42\n")
+
+
 def test_partners_talk_but_share_no_folder(sandbox):
     partner = Job("import os; open('mine', 'w'); os.write(3, os.getcwd().encode()); os.read(3, 1)")
     result = run(sandbox, "import os; open(os.read(3, 999).decode() + '/mine')", partner=partner)

@@ -54,19 +54,24 @@ PROGRAMS = [
     "import signal; signal.signal(14, lambda *_: exit(print('alarm'))); signal.setitimer(0, 0.01); signal.pause()",
     "import hashlib, zlib, sqlite3, decimal, uuid, unittest, logging; print(hashlib.md5(b'').hexdigest())",
     "x: int = 1; print(__annotations__)",
+    "print({32, 0, 64, 16})",
+    "def f():\n for x in {16, 8, 0}: print(x)\nf()",
+    "print(1 is 1, '\\d')",
+    "print(" + "1 + " * 500 + "1)",
+    "print(1)\n#" + "x" * 70_000,
     "print(",
     "print(1)\0",
 ]
 
 
-@pytest.mark.parametrize("source", PROGRAMS)
+@pytest.mark.parametrize("source", PROGRAMS, ids=lambda source: source[:80])
 def test_same_output_and_success(source, tmp_path):
     (tmp_path / "main.py").write_text(source)
     (tmp_path / "in").write_text("1 2\n3\n")
     with open(tmp_path / "in") as stdin:
         plain = subprocess.run([sys.executable, "-E", "main.py"], stdin=stdin, capture_output=True, cwd=tmp_path)
 
-    # The second run uses the code that the first compiled.
     results = default_sandbox().run([Job(source, stdin=b"1 2\n3\n", runtime=python_runtime(source))] * 2, 1)
 
     assert [(each.stdout, each.exit_code == 0) for each in results] == [(plain.stdout, plain.returncode == 0)] * 2
+    assert results[0].stderr == results[1].stderr

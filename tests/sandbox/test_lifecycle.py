@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,9 +19,12 @@ import pytest
 
 from grpo_rewards import LocalSandbox, SandboxError
 from grpo_rewards.sandbox.capacity import default_workers
+from grpo_rewards.sandbox.execution import Execution, watch
 from grpo_rewards.sandbox.process import WorkerProcess
-from grpo_rewards.sandbox.protocol import Job, Limits, Status
+from grpo_rewards.sandbox.protocol import Job, Limits, Runtime, Status
 from grpo_rewards.sandbox.selfcheck import check
+from grpo_rewards.sandbox.server import Server
+from grpo_rewards.sandbox.view import build_view
 from tests.conftest import ROOT, needs_mechanism
 
 NAPPER = "import ctypes, time; ctypes.CDLL(None).prctl(15, b'napper'); time.sleep({}); print('done')"
@@ -54,6 +58,16 @@ def find_napper(parent):
         return None
 
 
+def compiler_of(sandbox):
+    """Start a sandbox of one worker. Its first fork server runs the compiler."""
+    me = psutil.Process()
+    others = set(me.children())
+    sandbox.run([Job("pass")])
+    (worker,) = set(me.children()) - others
+    family = [each for each in worker.children(recursive=True) if "/000000/" in each.cmdline()[-5]]
+    return next(each for each in family if not each.children())
+
+
 def is_gone(process):
     try:
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
@@ -75,6 +89,48 @@ def test_work_is_redone_after_a_kill_from_outside(mechanism, temp, victim):
         assert is_gone(program)
     assert set(me.children(recursive=True)) <= others
     assert list(temp.iterdir()) == []
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_losing_the_compiler_changes_no_result(mechanism, how):
+    with LocalSandbox(workers=1, mechanism=mechanism) as sandbox:
+        compiler = compiler_of(sandbox)
+        compiler.send_signal(how)
+
+        assert [sandbox.run([Job(f"print({n})")])[0].stdout for n in (1, 2)] == [b"1\n", b"2\n"]
+        assert is_gone(compiler)
+
+
+def test_child_that_is_ended_before_it_has_run_leaves_no_job_for_the_next(mechanism, tmp_path):
+    """Its partner's end or a cancellation can come that early, when it is waiting for a core."""
+    server = Server(Runtime(), build_view(Runtime(), (), (), str(tmp_path)), mechanism)
+    try:
+        for number in range(50):
+            near, far = socket.socketpair()
+            with near, far:
+                ended = Execution(server, Job("import os; os.read(3, 1)"), b"", far)
+                ended.kill()
+                watch([ended], None, lambda: False)
+                ended.result()
+            execution = Execution(server, Job("import sys; print(sys.argv[1])", arguments=(str(number),)), b"", None)
+            watch([execution], None, lambda: False)
+
+            assert execution.result().stdout == b"%d\n" % number
+    finally:
+        server.stop()
+
+
+def test_addresses_repeat_where_the_host_allows_it(mechanism):
+    """A set of `None` or of plain objects is ordered by their addresses."""
+    if subprocess.run(["setarch", "--addr-no-randomize", "true"], capture_output=True).returncode:
+        pytest.skip("this host always randomises addresses")
+    outputs = set()
+    for _ in range(2):
+        with LocalSandbox(workers=1, mechanism=mechanism) as sandbox:
+            results = sandbox.run([Job("class A: pass\nprint(hash(None), hash(A()), hash(A))")] * 20)
+        outputs |= {result.stdout for result in results}
+
+    assert len(outputs) == 1
 
 
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGINT", "SIGKILL with a forked helper alive"])
@@ -157,6 +213,24 @@ def test_self_check_catches_missing_confinement():
         worker.close()
 
     assert all(part in failure for part in ("read a file", "write a file", "open a socket", "start a process"))
+
+
+def test_landlock_starts_where_a_container_refuses_calls():
+    """As Docker's default seccomp profile does."""
+    needs_mechanism("landlock")
+    source = """
+import errno, pyseccomp as seccomp
+from grpo_rewards import LocalSandbox
+from grpo_rewards.sandbox.protocol import Job
+rules = seccomp.SyscallFilter(seccomp.ALLOW)
+for name in ("personality", "unshare", "setns", "mount", "pivot_root", "bpf", "io_uring_setup"):
+    rules.add_rule(seccomp.ERRNO(errno.EPERM), name)
+rules.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
+rules.load()
+print(LocalSandbox(workers=1, mechanism="landlock").run([Job("print(42)")])[0].stdout)
+"""
+
+    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "b'42\\n'\n"
 
 
 def test_refuses_and_names_the_ways_out(monkeypatch, tmp_path):

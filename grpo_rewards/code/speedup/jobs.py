@@ -3,7 +3,7 @@
 import hashlib
 import json
 import tokenize
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any
 
@@ -45,7 +45,7 @@ def _runtime(modules: tuple[str, ...], *, numpy: bool = False) -> Runtime:
 
 
 def with_other_hash_seed(job: Job) -> Job:
-    return replace(job, runtime=replace(job.runtime, environment=(("PYTHONHASHSEED", "1"),)))
+    return job._replace(runtime=job.runtime._replace(environment=(("PYTHONHASHSEED", "1"),)))
 
 
 def comparison(task: Task, expected: bytes, got: bytes, *, suite: bool) -> Job:
@@ -156,4 +156,4 @@ class ModuleJobs(Jobs):
         return self._job("calling", request | {"module": self._module}, self._runtime(_CALLING), workload.calls)
 
     def _runtime(self, modules: tuple[str, ...]) -> Runtime:
-        return replace(_runtime(modules), packages=self._packages, **self._view)  # type: ignore[arg-type]
+        return _runtime(modules)._replace(packages=self._packages, **self._view)  # type: ignore[arg-type]
