@@ -4,6 +4,10 @@ import os
 import platform
 import sys
 from contextlib import closing
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from grpo_rewards.sandbox.base import Sandbox
 
 _ENFORCED = """A program cannot:
   read     your files, the trainer's environment, other processes or another program's leftovers
@@ -30,6 +34,31 @@ def command() -> None:
         for language in LANGUAGES.values():
             fault = tool_chain_fault(language, sandbox)
             print(f"  {language.name:<11} {f'missing: {printable(fault)}' if fault else 'ok'}")
+        _print_numpy(sandbox)
+    if sys.platform == "linux":
+        _print_inherited_limits()
+
+
+def _print_numpy(sandbox: "Sandbox") -> None:
+    """Its linear algebra comes from one of several native libraries, some of which only load on first use."""
+    from grpo_rewards.sandbox.protocol import Job, Limits, Status
+    from grpo_rewards.text import printable
+
+    (result,) = sandbox.run([Job("import numpy; numpy.linalg.inv(numpy.eye(200))", Limits(cpu_seconds=60))])
+    output = (result.stdout + result.stderr).decode(errors="replace").strip()[-300:]
+    print(f"\nNumPy: {'ok' if result.status is Status.OK else f'fails ({result.status}): {printable(output)}'}")
+
+
+def _print_inherited_limits() -> None:
+    import resource
+
+    for kind, option, needed_gib, effect in (
+        (resource.RLIMIT_STACK, "s", 1, "deep recursion may crash"),
+        (resource.RLIMIT_AS, "v", 17, "Java, Node and rustc may fail"),
+        (resource.RLIMIT_DATA, "d", 17, "Java, Node and rustc may fail"),
+    ):
+        if 0 <= (hard := resource.getrlimit(kind)[1]) < needed_gib << 30:
+            print(f"Warning: programs inherit the hard limit `ulimit -H{option}` of {hard >> 20} MiB, so {effect}.")
 
 
 def _print_mechanisms() -> None:

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from grpo_rewards.errors import SandboxError
+from grpo_rewards.sandbox.libc import checked, libc, memory_file
 from grpo_rewards.sandbox.streams import Streams
 from grpo_rewards.sandbox.view import DEVICES, View
 
@@ -19,8 +20,7 @@ MAX_DESCRIPTORS = 256
 _CAPABILITY_VERSION_3 = 0x20080522
 _ADDR_NO_RANDOMIZE = 0x40000
 _PR_SET_SECUREBITS, _SECBIT_NOROOT = 28, 1
-
-libc = ctypes.CDLL(None, use_errno=True)
+_LANDLOCK_CREATE_RULESET, _ASK_FOR_VERSION = 444, 1
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ def spawn(command: list[str], view: View, how: Confinement, keep: list[int], str
         try:
             libc.personality(_ADDR_NO_RANDOMIZE)  # Some hashes are addresses. Containers may refuse this.
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            resource.setrlimit(resource.RLIMIT_NOFILE, (MAX_DESCRIPTORS, MAX_DESCRIPTORS))
+            descriptors = min(MAX_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+            resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
             # As on a contest judge, the stack may grow until it meets the memory limit.
             resource.setrlimit(resource.RLIMIT_STACK, (resource.getrlimit(resource.RLIMIT_STACK)[1],) * 2)
             how.before_exec()
@@ -66,6 +67,8 @@ def landlock(view: View, processes: bool, control: socket.socket, cleanup: ExitS
 
     from grpo_rewards.sandbox import syscalls
 
+    # The library's own account of this fails on many kernels' version numbers, such as 5.10.225+.
+    checked(libc.syscall(_LANDLOCK_CREATE_RULESET, None, 0, _ASK_FOR_VERSION), "this kernel offers no Landlock")
     program = syscalls.main_filter(supervised=True)
     ctypes.set_errno(0)  # The library takes an error that any earlier call left for its own.
     rules = Ruleset()
@@ -85,8 +88,7 @@ def landlock(view: View, processes: bool, control: socket.socket, cleanup: ExitS
         # Or root's exec would randomise addresses after all. Others are refused, and need no such thing.
         libc.prctl(_PR_SET_SECUREBITS, _SECBIT_NOROOT, 0, 0, 0)
         ctypes.set_errno(0)
-        if libc.capset(struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)):
-            raise OSError(ctypes.get_errno(), "cannot drop capabilities")
+        checked(libc.capset(struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)), "cannot drop capabilities")
         rules.apply()  # It also sets no_new_privs, so root does not get them back from exec.
         socket.send_fds(control, [b"."], [syscalls.load_supervised(program)])
 
@@ -111,7 +113,7 @@ def bubblewrap(view: View, processes: bool, control: socket.socket, cleanup: Exi
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         raise SandboxError("bwrap is not on the PATH")
-    program = cleanup.enter_context(open(os.memfd_create("filter"), "w+b", buffering=0))  # noqa: SIM115
+    program = cleanup.enter_context(open(memory_file(), "w+b", buffering=0))  # noqa: SIM115
     program.write(syscalls.main_filter(supervised=False))
     program.seek(0)
 

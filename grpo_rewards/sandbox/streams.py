@@ -7,12 +7,14 @@ import fcntl
 import os
 import zlib
 
+from grpo_rewards.sandbox.libc import memory_file
+
 STDERR_BYTES = 2000
 
 
 class Streams:
     def __init__(self) -> None:
-        self.stdin, self.stdout, self.stderr, self.program = (os.memfd_create("job") for _ in range(4))
+        self.stdin, self.stdout, self.stderr, self.program = (memory_file() for _ in range(4))
         self._standard = self.stdin, self.stdout, self.stderr
         self._loaded: object = None
         self._size = 0

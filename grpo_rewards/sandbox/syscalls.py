@@ -13,12 +13,14 @@ from socket import AF_UNIX, SOCK_SEQPACKET, SOCK_STREAM
 import pyseccomp as seccomp
 from pyseccomp import ALLOW, EQ, ERRNO, MASKED_EQ, NOTIFY, Arg
 
+from grpo_rewards.sandbox.libc import checked, libc, memory_file
 from grpo_rewards.sandbox.requests import CLONE_THREAD
 
 _CLONE_NAMESPACES_OR_PARENT = 0x7E028000
 _MAP_SHARED, _MAP_ANONYMOUS, _PROT_WRITE = 0x1, 0x20, 0x2
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_GET_NAME, _PR_SET_SECCOMP = 4, 15, 16, 22
 _SET_MODE_FILTER, _NEW_LISTENER = 1, 8
+_API_WITH_KILL_PROCESS = 3
 
 # Which paths these reach is up to Landlock or the mount namespace.
 _FILES = """
@@ -91,6 +93,8 @@ def child_filter(*, processes: bool) -> bytes:
 
 
 def _adder(rules: seccomp.SyscallFilter) -> Callable[..., None]:
+    # gVisor does not say which actions it knows, so libseccomp would refuse this one.
+    seccomp.set_api(max(seccomp.get_api(), _API_WITH_KILL_PROCESS))
     rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
 
     def add(action: int, names: str, *conditions: Arg) -> None:
@@ -107,7 +111,7 @@ def number(name: str) -> int:
 
 
 def _export(rules: seccomp.SyscallFilter) -> bytes:
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with open(memory_file(), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()
@@ -117,7 +121,4 @@ def load_supervised(program: bytes) -> int:
     """Put the filter on this process. Returns the descriptor on which its requests arrive."""
     instructions = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
-    listener = ctypes.CDLL(None, use_errno=True).syscall(number("seccomp"), _SET_MODE_FILTER, _NEW_LISTENER, header)
-    if listener < 0:
-        raise OSError(ctypes.get_errno(), f"seccomp: {os.strerror(ctypes.get_errno())}")
-    return listener
+    return checked(libc.syscall(number("seccomp"), _SET_MODE_FILTER, _NEW_LISTENER, header), "seccomp")

@@ -4,9 +4,11 @@ import fcntl
 import marshal
 import os
 import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from glob import escape, glob
 from importlib.machinery import PathFinder, SourceFileLoader
@@ -19,6 +21,7 @@ _FORK_SERVER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "forkse
 DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 
 _SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/usr/share/zoneinfo")
+_PYTHON_FOLDERS = ("lib", "lib64", "share/zoneinfo")
 _TOOL_FOLDERS = ("bin", "lib", "lib64", "libexec", "include", "conf", "share/nodejs", "*-linux-gnu")
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
@@ -29,7 +32,8 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
-    "LD_BIND_NOW": "1",  # Or each child would link the same functions again.
+    "MKL_THREADING_LAYER": "SEQUENTIAL",
+    "KMP_AFFINITY": "disabled",  # Intel's and LLVM's OpenMP abort when they may not choose their cores.
     "MALLOC_ARENA_MAX": "1",  # Each arena reserves 64 MiB of address space.
 }
 _STANDARD_PATH = [os.path.dirname(os.__file__), *{entry for entry in sys.path if entry.endswith("/lib-dynload")}]
@@ -68,7 +72,7 @@ def build_view(runtime: Runtime, packages: Sequence[str], search_path: Sequence[
     prepared = _prepare(runtime.prepare, tools.values()) if runtime.prepare else ""
     environment = _ENVIRONMENT | {"HOME": scratch, "TMPDIR": scratch}
     environment["PATH"] = os.pathsep.join([*map(os.path.dirname, tools.values()), "/usr/bin"])
-    patterns = [*_SYSTEM, *runtime.readable, f"{escape(prefix)}/lib", f"{escape(prefix)}/lib64"]
+    patterns = [*_SYSTEM, *runtime.readable, *(f"{escape(prefix)}/{each}" for each in _PYTHON_FOLDERS)]
     patterns += [pattern for path in tools.values() for pattern in _installation(path)]
     if libraries := [entry for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(entry)]:
         environment["LD_LIBRARY_PATH"] = ":".join(libraries)
@@ -86,6 +90,11 @@ def build_view(runtime: Runtime, packages: Sequence[str], search_path: Sequence[
     roots = {os.path.realpath(path) for path in readable}
     installed = (path for root in roots for path in glob(f"{escape(root)}/python*/*-packages"))
     hidden = sorted(set(map(os.path.realpath, (*installed, *search_path))) - roots)
+    # Linking once saves each child the work. MKL, which Conda's NumPy may use, names functions that do not exist.
+    has_mkl = any(glob(f"{escape(root)}/libmkl_*") for root in roots)
+    environment["LD_BIND_NOW"] = "" if has_mkl else "1"
+    if tools and not "".join((folder, *tools.values())).isascii():
+        environment["LC_CTYPE"] = "C.UTF-8"  # Or Java cannot find its own folder.
     environment |= runtime.environment
     return View(python, fork_server, import_path, environment, readable, hidden, scratch, tools, prepared)
 
@@ -137,10 +146,9 @@ def _prepare(script: str, tools: Iterable[str]) -> str:
     import hashlib  # It loads OpenSSL, which most workers never need.
 
     key = hashlib.sha256(repr([script, *((tool, os.stat(tool).st_mtime) for tool in tools)]).encode()).hexdigest()
-    cache = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "grpo_rewards")
+    cache = _cache_folder()
     folder = os.path.join(cache, key[:16])
     try:
-        os.makedirs(cache, exist_ok=True)
         with open(f"{folder}.lock", "w") as lock:
             fcntl.lockf(lock, fcntl.LOCK_EX)
             if not os.path.isdir(folder):
@@ -150,6 +158,26 @@ def _prepare(script: str, tools: Iterable[str]) -> str:
     except OSError as error:
         raise SandboxError(f"cannot write to {cache} ({error}): set XDG_CACHE_HOME to a writable folder") from error
     return folder
+
+
+def _cache_folder() -> str:
+    """A container's user often has no home folder, or a read-only one."""
+    import tempfile
+
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "grpo_rewards")
+    if os.path.isabs(usual):
+        with suppress(OSError):
+            os.makedirs(usual, exist_ok=True)
+        if os.access(usual, os.W_OK | os.X_OK):
+            return usual
+    spare = os.path.join(tempfile.gettempdir(), f"grpo_rewards-cache-{os.geteuid()}")
+    with suppress(OSError):
+        os.mkdir(spare, 0o700)
+    with suppress(OSError):
+        info = os.lstat(spare)  # Anyone could have taken that name.
+        if stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & 0o022:
+            return spare
+    raise SandboxError(f"cannot write to {usual}, and {spare} is not private: set XDG_CACHE_HOME to a writable folder")
 
 
 def _output(command: list[str], cwd: str | None = None) -> str:

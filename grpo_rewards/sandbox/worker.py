@@ -19,8 +19,8 @@ from itertools import count
 from grpo_rewards.errors import SandboxError
 from grpo_rewards.sandbox import procfs, scratch, wire
 from grpo_rewards.sandbox.compiler import Compiler
-from grpo_rewards.sandbox.confinement import libc
 from grpo_rewards.sandbox.execution import Execution, watch
+from grpo_rewards.sandbox.libc import libc
 from grpo_rewards.sandbox.protocol import Batch, Job, Result, Runtime
 from grpo_rewards.sandbox.server import Server, ServerLost
 from grpo_rewards.sandbox.view import build_view
@@ -126,6 +126,9 @@ def main(mechanism: str, folder: str, packages: Sequence[str], search_path: Sequ
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     # Descriptors on their way between processes count against this limit, for all of the user's workers together.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    # Programs have limits of their own, and a shell's or a batch system's soft ones would change verdicts.
+    for kind in (resource.RLIMIT_DATA, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE):
+        resource.setrlimit(kind, (resource.getrlimit(kind)[1],) * 2)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     parent = os.getppid()
     incoming = select.poll()

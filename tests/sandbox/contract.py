@@ -280,7 +280,7 @@ def test_cannot_reach_other_processes(sandbox, bystander):
         f"resource.prlimit({pid}, resource.RLIMIT_NOFILE, (1, 1))",
         f"os.setpriority(os.PRIO_PROCESS, {pid}, 19)",
         f"os.sched_setaffinity({pid}, {{0}})",
-        f"os.pidfd_open({pid})",
+        f"c(libc.syscall(434, {pid}, 0))",  # pidfd_open
         f"fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, {pid})",
     ]
 
@@ -309,7 +309,7 @@ def test_cannot_escape_its_limits(sandbox):
     attempts = [
         "resource.setrlimit(resource.RLIMIT_AS, (-1, -1))",
         "resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))",
-        "os.memfd_create('uncounted')",
+        "c(libc.memfd_create(b'uncounted', 0))",
         "mmap.mmap(-1, 4096)",
         "c(segment := libc.shmget(0, 4096, 0o1600)); libc.shmctl(segment, 0, None)",
         "os.fork() or os._exit(0)",

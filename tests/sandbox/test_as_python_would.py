@@ -53,6 +53,7 @@ PROGRAMS = [
     "import tempfile\nwith tempfile.TemporaryFile() as f: print(f.write(b'abc'))",
     "import signal; signal.signal(14, lambda *_: exit(print('alarm'))); signal.setitimer(0, 0.01); signal.pause()",
     "import hashlib, zlib, sqlite3, decimal, uuid, unittest, logging; print(hashlib.md5(b'').hexdigest())",
+    "import zoneinfo; print(zoneinfo.ZoneInfo('Asia/Tokyo'))",
     "x: int = 1; print(__annotations__)",
     "print({32, 0, 64, 16})",
     "def f():\n for x in {16, 8, 0}: print(x)\nf()",
@@ -60,7 +61,7 @@ PROGRAMS = [
     "print(" + "1 + " * 500 + "1)",
     "print(1)\n#" + "x" * 70_000,
     "print(",
-    "print(1)\0",
+    *(["print(1)\0"] if sys.version_info >= (3, 11, 4) else []),  # Before that, a file's line ended at a null byte.
 ]
 
 

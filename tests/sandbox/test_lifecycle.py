@@ -87,7 +87,8 @@ def test_work_is_redone_after_a_kill_from_outside(mechanism, temp, victim):
 
         assert running.result()[0].stdout == b"done\n"
         assert is_gone(program)
-    assert set(me.children(recursive=True)) <= others
+    left = set(me.children(recursive=True)) - others
+    assert not left or (me.pid == 1 and all(map(is_gone, left)))  # Process 1 inherits a killed worker's children.
     assert list(temp.iterdir()) == []
 
 
