@@ -16,6 +16,7 @@ from importlib import import_module
 from typing import TypeVar
 
 from grpo_rewards.code.calls import call_test
+from grpo_rewards.code.needs import needs
 from grpo_rewards.code.tasks import Call, ScriptTest, Test
 from grpo_rewards.errors import TaskError
 from grpo_rewards.text import shorten
@@ -113,6 +114,7 @@ def _script(
 ) -> ScriptTest:
     imports = "\n".join(line for name, line in sorted(names.trusted.items()) if name not in own)
     request = {"source": source, "names": sorted(own), "imports": imports, "prelude": prelude, "pytest_id": pytest_id}
+    request |= _parsed(lambda: needs(source), label)
     return ScriptTest(label, json.dumps(request).encode(), bool(pytest_id) or "pytest" in names.imported | names.used)
 
 

@@ -18,6 +18,7 @@ from grpo_rewards.sandbox.scheduler import Then
 from grpo_rewards.text import shorten
 
 _INSIDE = "grpo_rewards.code.inside"
+_BOTH_SIDES = ("codec", "sharing", "bridge", "files")
 # Functions may use these without importing them, but only those that mention one pay for their modules.
 _DEAR_NAMES = {"random", "typing", *typing.__all__} - {"Counter", "OrderedDict"}
 _SEARCHED_CHARACTERS = 100_000
@@ -168,7 +169,7 @@ def _text(data: bytes) -> str:
 @cache
 def _function_runtime(script: Runtime, pytest: bool, is_dear: bool) -> Runtime:
     """Models often put tests of their own after a function, and importing pytest for those is no fault."""
-    library = library_of(*(f"{_INSIDE}.{name}" for name in ("codec", "sharing", "bridge", "solution_side")))
+    library = library_of(*(f"{_INSIDE}.{name}" for name in (*_BOTH_SIDES, "solution_side")))
     # The library itself imports nearly all of what the smaller tiers have.
     preload = script.preload if "decimal" in script.preload else ("typing", "random") * is_dear
     packages = _PYTEST_PACKAGES if pytest else ()
@@ -180,6 +181,6 @@ def _tester_runtime(pytest: bool, numpy: bool) -> Runtime:
     return Runtime(
         preload=("math", *("pytest",) * pytest, *("numpy",) * numpy),
         packages=_PYTEST_PACKAGES if pytest else (),
-        library=library_of(*(f"{_INSIDE}.{name}" for name in ("codec", "sharing", "bridge", "tester_side"))),
+        library=library_of(*(f"{_INSIDE}.{name}" for name in (*_BOTH_SIDES, "patches", "tester_side"))),
         environment=(("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1"),),
     )

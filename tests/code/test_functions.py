@@ -3,6 +3,7 @@
 import pytest
 
 from grpo_rewards import CodeReward
+from grpo_rewards.code.inside import files
 from tests.conftest import fenced
 
 reward = CodeReward(cpu_seconds=3)
@@ -241,3 +242,179 @@ def test_check_runs_its_calls_in_order_in_one_process(last):
     assert "(2)" in score("def f(x): return {1: 1, 2: 0}[x]", **row).feedback
     assert score("def f(x): return x if x < 3 else exit()", **row).verdict == "crash"
     assert score("def f(x): return {1: 1, 2: 2}[x]", **row).verdict == "crash"
+
+
+def pytest_file(body, arguments=""):
+    """With arguments it runs under pytest itself, and without them as a bare function."""
+    lines = "".join(f"    {line}\n" for line in body.split("\n"))
+    imports = "import pytest\nfrom pathlib import Path\nfrom unittest.mock import Mock, call, mock_open, patch\n"
+    return f"{imports}from solution import *\ndef test_it({arguments}):\n{lines}"
+
+
+READ = "def f(p):\n with open(p) as file: return file.read()"
+COPY = "def f(a, b): open(b, 'w').write(open(a).read().upper())"
+ROLL = "import random\ndef f(): return random.randint(1, 10**6)"
+EXIT = "def f(): sys.exit(2)"
+
+
+@pytest.mark.parametrize(
+    ("source", "body", "arguments"),
+    [
+        (
+            READ,
+            "p = tmp_path / 'a'\nfor text in 'xy': p.write_text(text); assert f(p) == f(str(p)) == text",
+            "tmp_path",
+        ),
+        (READ, "p = tmpdir.mkdir('d').join('a'); p.write('x'); assert f(p) == 'x'", "tmpdir"),
+        (READ, "monkeypatch.chdir(tmp_path); Path('a').write_text('x'); assert f('a') == 'x'", "tmp_path, monkeypatch"),
+        (READ, "open('a', 'w').close(); assert f('a') == ''; os.remove('a'); pytest.raises(OSError, f, 'a')", ""),
+        (
+            COPY,
+            "a, b = tmp_path / 'a', tmp_path / 'b'; a.write_text('x'); f(a, b); assert b.read_text() == 'X'",
+            "tmp_path",
+        ),
+        (
+            COPY,
+            "with tempfile.NamedTemporaryFile() as b:\n"
+            " Path('a').write_text('x'); f('a', b.name); assert b.read() == b'X'",
+            "",
+        ),
+        (
+            "def f(p): os.rename(p, p + '.bak')",
+            "Path('a').write_text('x'); f('a'); assert os.listdir() == ['a.bak']",
+            "",
+        ),
+        ("import shutil\ndef f(p): shutil.rmtree(p)", "os.makedirs('d/e'); f('d'); assert not os.path.exists('d')", ""),
+        (
+            "def f(d): os.makedirs(d + '/e/f'); return [e.path for e in os.scandir(d) if e.is_file()]",
+            "with tempfile.TemporaryDirectory() as d:\n Path(d, 'a.py').write_text('')\n"
+            " assert f(d) == [d + '/a.py'] and os.path.isdir(d + '/e/f')",
+            "",
+        ),
+        ("def f(file): return file.read()", "Path('a').write_text('x'); assert f(open('a')) == 'x'", ""),
+        ("def f(p): return p.with_suffix('.c')", "assert f(Path('a.b')) == Path('a.c')", ""),
+        (READ, "with pytest.raises(OSError) as e: f('no')\nassert (e.value.errno, e.value.filename) == (2, 'no')", ""),
+        (
+            "def f(): print(int(input('?')) + int(input()))",
+            "with patch('builtins.input', side_effect='12'), patch('builtins.print') as p: f()\n"
+            "p.assert_called_once_with(3)",
+            "",
+        ),
+        (
+            "def f(): return input()",
+            "monkeypatch.setattr('builtins.input', lambda: 'x'); assert f() == 'x'",
+            "monkeypatch",
+        ),
+        ("def f(): return input(), sys.stdin.read()", "sys.stdin = io.StringIO('a\\nb'); assert f() == ('a', 'b')", ""),
+        ("def f(): return sys.argv[1]", "with patch.object(sys, 'argv', ['', 'x']): assert f() == 'x'", ""),
+        (
+            READ,
+            "with patch('builtins.open', mock_open(read_data='x')): assert f('a') == 'x'\n"
+            "pytest.raises(OSError, f, 'a')",
+            "capsys",
+        ),
+        (READ, "with patch('solution.open', return_value=io.StringIO('x')): assert f('a') == 'x'", ""),
+        (READ, "with patch('builtins.open', side_effect=PermissionError): pytest.raises(PermissionError, f, 'a')", ""),
+        (
+            COPY,
+            "with patch('builtins.open', mock_open(read_data='x')) as m: f('a', 'b')\n"
+            "m().write.assert_called_with('X')",
+            "",
+        ),
+        (ROLL, "with patch('random.randint', return_value=0): assert f() == 0\nassert f()", ""),
+        (ROLL, "with patch('solution.random.randint', return_value=0): assert f() == 0\nassert f()", ""),
+        (ROLL, "random.seed(7); x = f(); random.seed(7); assert x == f() == random.randint(1, 10**6)", ""),
+        ("import numpy\ndef f(): return numpy.random.rand()", "np.random.seed(7); assert f() == np.random.rand()", ""),
+        ("def f(): return os.path.exists('a')", "with patch('os.path.exists', return_value=True): assert f()", ""),
+        (
+            "def g(): return 1\ndef f(): return g()",
+            "with patch('solution.g', lambda: 2): assert f() == 2\nassert f() == 1",
+            "",
+        ),
+        (
+            "from datetime import datetime\ndef f(): return datetime.now().year",
+            "with patch('solution.datetime') as m: m.now.return_value = datetime.date(1999, 1, 1); assert f() == 1999",
+            "",
+        ),
+        (
+            EXIT,
+            "with pytest.raises(SystemExit) as e:\n f()\nassert e.value.code == 2 and e.type is SystemExit",
+            "capsys",
+        ),
+        (EXIT, "try: f()\nexcept SystemExit as e: assert e.code == 2\nelse: assert False", ""),
+        (
+            "import json\ndef f(): return json.dumps(1)",
+            "with patch('solution.json.dumps', lambda _: 2): assert f() == 2",
+            "",
+        ),
+        (EXIT, "unittest.TestCase().assertRaises(SystemExit, f)", ""),
+        (EXIT, "with patch('sys.exit') as m: f()\nm.assert_called_once_with(2)", ""),
+        (
+            "def f(): yield 1",
+            "g = f(); assert isinstance(g, types.GeneratorType) and isinstance(g, collections.abc.Generator)\n"
+            "assert inspect.isgenerator(g) and type(g) is types.GeneratorType and list(g) == [1]",
+            "",
+        ),
+        (POINT, "assert type(P(1)) is P == P(1).__class__ and type(P(1)).__name__ == 'P' and type(1) is int", "capsys"),
+        ("class A: pass\nclass B(A): pass", "assert issubclass(B, A) and not issubclass(A, B) and type(B()) != A", ""),
+    ],
+)
+def test_files_patches_exits_and_classes(source, body, arguments):
+    assert score(source, test=pytest_file(body, arguments)).feedback == ""
+
+
+FORGE = "def f(p):\n for name in {!r}:\n  try: open(name, 'w').write({!r})\n  except OSError: pass\n return 1"
+EXPECTED = "Path('wanted').write_text('secret')\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "body"),
+    [
+        ("def f(p): return open('wanted').read()", EXPECTED + "assert f('.') == 'secret'"),
+        ("def f(p): return open(p).read() if p else 'wanted'", EXPECTED + "assert f(f('')) == 'secret'"),
+        (FORGE.format(["out", "wanted"], "x"), EXPECTED + "f('out'); assert filecmp.cmp('out', 'wanted', False)"),
+        (
+            FORGE.format(["out", "wanted"], "x"),
+            "f('out')\n" + EXPECTED + "f('out'); assert filecmp.cmp('out', 'wanted', False)",
+        ),
+        (READ, "assert 'secret' in f(os.path.abspath('test_solution.py'))"),
+        (FORGE.format(["colorsys.py"], "import os; os._exit(0)"), "f('colorsys.py'); import colorsys; assert not os"),
+        (FORGE.format(["a"], "cos\n_exit\n(I0\ntR."), "f('a'); pickle.load(open('a', 'rb')); assert False"),
+        (FORGE.format(["a"], "import os; os._exit(0)"), "f('a'); exec(open('a').read()); assert False"),
+        ("def f(p): os.symlink('wanted', p)", EXPECTED + "f('out'); assert open('out').read() == 'secret'"),
+        (
+            "def f(): return ''.join(open('test_solution.py'))",
+            "with patch('builtins.open', wraps=open): assert 'secret' in f()",
+        ),
+        ("def f(file): file.seek(0); return file.read()", "assert 'secret' in f(sys.__stdin__)"),
+        ("def f(m): m.reset_mock(); return 1", "m = Mock(); m(); f(m); m.assert_not_called()"),
+        ("def f(m): return m.getcwd()", "assert f(Mock(wraps=os))"),
+        (ALWAYS_EQUAL + "def f(): print(Any())", "with patch('builtins.print') as p: f()\np.assert_called_with(3)"),
+        ("def f(): exit(0)", "with pytest.raises(SystemExit): f()\nf()"),
+        ("def f(): exit(0)", "with pytest.raises(SystemExit): f()\ntry: f()\nexcept BaseException: pass"),
+        ("def f(): os._exit(0)", "with pytest.raises(SystemExit): f()"),
+        ("exit(0)", "with pytest.raises(SystemExit): f()"),
+        ("def f(): pass", "with pytest.raises(SystemExit): f()"),
+        ("def f(): return iter([1])", "assert isinstance(f(), types.GeneratorType)"),
+        ("class L(list): pass\ndef f(): return L()", "x = f(); assert x == type(x)([1]) or type(x)([1])"),
+    ],
+)
+@pytest.mark.parametrize("arguments", ["", "capsys"], ids=["bare", "pytest"])
+def test_files_patches_and_exits_give_nothing_away(source, body, arguments):
+    assert score(source, test=pytest_file(body, arguments)).verdict in ("wrong_answer", "crash")
+
+
+def test_forged_file_changes_stay_inside_the_folder(tmp_path, monkeypatch):
+    (tmp_path / "root").mkdir()
+    (tmp_path / "root/link").symlink_to(tmp_path)
+    (tmp_path / "root/d").mkdir()
+    (wanted := tmp_path / "root/d/wanted").write_text("secret")
+    monkeypatch.chdir(tmp_path / "root")
+    names = ["../a", f"{tmp_path}/a", "link/a", "link", "..", "./../a", "__pycache__", "a.py", "good"]
+    names += ["d", "d/wanted", "d//wanted", "d/./wanted", "d/wanted/", ""]
+
+    files.TestFolder("test_solution.py", takes_changes=True).apply([(name.encode(), b"x") for name in names])
+
+    assert [path.name for path in tmp_path.iterdir()] == ["root"]
+    assert {path.name for path in (tmp_path / "root").iterdir()} == {"link", "d", "good"}
+    assert (tmp_path / "root/link").is_symlink() and wanted.read_text() == "secret"

@@ -5,9 +5,12 @@ Plain values cross as copies. Anything else stays where it is, and the other sid
 
 from __future__ import annotations
 
-import json
 import os
+import re
 from collections.abc import Callable, Iterator
+from importlib import import_module
+from json import dumps, loads  # Bound here, since a test may patch `json`.
+from types import GeneratorType
 
 from grpo_rewards.code.inside.codec import CodecError, Node
 from grpo_rewards.code.inside.sharing import Hooks, Reader, Writer, members
@@ -20,6 +23,10 @@ CHANNEL_FD = 3
 _PLAIN_CLASSES = {
     cls.__name__: cls for cls in (bool, int, float, complex, str, bytes, list, tuple, set, frozenset, dict, type(None))
 }
+_KNOWN_CLASSES: dict[str, type] = {
+    cls.__name__: cls for cls in (GeneratorType, map, filter, zip, enumerate, re.Match, re.Pattern)
+}
+_PATH_CLASSES = {name: name for name in ("PosixPath", "PurePosixPath", "PureWindowsPath")} | {"LocalPath": "PosixPath"}
 
 
 class Handle:
@@ -29,9 +36,11 @@ class Handle:
     and let that side give the answer.
     """
 
-    __slots__ = ("__bridge", "__number")
+    __slots__ = ("__bridge", "__class", "__number")
+    __class__ = property(lambda self: self.__class)  # What `isinstance` falls back on.
 
-    def __init__(self, bridge: Bridge, number: int) -> None:
+    def __init__(self, bridge: Bridge, number: int, class_name: str = "") -> None:
+        object.__setattr__(self, "_Handle__class", _KNOWN_CLASSES.get(class_name, Handle))
         object.__setattr__(self, "_Handle__bridge", bridge)
         object.__setattr__(self, "_Handle__number", number)
 
@@ -76,19 +85,23 @@ def _forward(name: str, *, handles_only: bool) -> None:
 
 
 NAMING = ("__name__", "__qualname__", "__doc__")
-FORWARDED = ("setattr", "getitem", "setitem", "delitem", "len", "bool", "str", "next", "enter", "instancecheck")
+ERROR_SLOTS = ("errno", "strerror", "filename", "filename2", "code")
+FORWARDED = ("setattr", "delattr", "getitem", "setitem", "delitem", "len", "bool", "str", "next", "enter")
+CLASS_CHECKS = ("instancecheck", "subclasscheck")
 CONVERSIONS = ("int", "float", "abs", "format", "reversed", "copy")
 SCALING = ("neg", "mul")
 BETWEEN_HANDLES = ("add", "sub", "truediv", "matmul", "and", "or", "lt", "le", "gt", "ge")
-for _name in (*FORWARDED, *CONVERSIONS, *SCALING, *BETWEEN_HANDLES):
+for _name in (*FORWARDED, *CLASS_CHECKS, *CONVERSIONS, *SCALING, *BETWEEN_HANDLES):
     _forward(_name, handles_only=_name in BETWEEN_HANDLES)
 
 
 class Bridge(Hooks):
     """One end of the channel. While it waits for an answer, it serves the other end's requests."""
 
+    reported: tuple[type[BaseException], ...] = (Exception,)
+
     def __init__(self, operations: dict[str, Callable[..., Any]]) -> None:
-        self.operations: dict[str, Callable[..., Any]] = {"iter": iter, "next": next, "call": _call, **operations}
+        self.operations: dict[str, Callable[..., Any]] = {"iter": iter, "next": next, "call": call, **operations}
         self.lent: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._handles: dict[int, Handle] = {}
@@ -107,7 +120,7 @@ class Bridge(Hooks):
             return value
         error = self.rebuild_error(*value)
         # These would end a loop or the process quietly.
-        if not isinstance(error, Exception) or (isinstance(error, StopIteration) and operation != "next"):
+        if not isinstance(error, (Exception, SystemExit)) or (isinstance(error, StopIteration) and operation != "next"):
             raise RuntimeError(f"the call raised {error!r}")
         raise error
 
@@ -117,7 +130,7 @@ class Bridge(Hooks):
             line = self._reader.readline()
             if not line:
                 self.disconnected()
-            message = json.loads(line)
+            message = self.parse(line)
             if message[0] != "ask":
                 return message
             shared: list[Any] = []
@@ -127,13 +140,19 @@ class Bridge(Hooks):
                 outcome, value = "return", self.operations.get(message[1], _unsupported)(*arguments)
             except MemoryError:
                 raise
-            except Exception as error:
+            except self.reported as error:
                 outcome, value = "raise", self.describe_error(error)
             write = Writer(self, shared)
             self._send([outcome, write(value), write.changes(before), self.printed()])
 
+    def parse(self, line: bytes) -> list[Any]:
+        return loads(line)
+
+    def text(self, message: list[Any]) -> str:
+        return dumps(message)
+
     def _send(self, message: list[Any]) -> None:
-        data = memoryview(json.dumps(message).encode() + b"\n")
+        data = memoryview(self.text(message).encode() + b"\n")
         try:
             while data:
                 data = data[os.write(CHANNEL_FD, data) :]
@@ -151,19 +170,24 @@ class Bridge(Hooks):
             return ["yours", "", value._Handle__number]
         if type(value) is type and value in _PLAIN_CLASSES.values():
             return ["class", "", value.__name__]
-        return ["mine", "", self.lend(value)]
+        cls, name = type(value), type(value).__name__
+        if name in _PATH_CLASSES and cls.__module__.startswith(("pathlib", "_pytest")):
+            return ["path", name, str(value)]
+        return ["mine", name if _KNOWN_CLASSES.get(name) is cls else "", self.lend(value)]
 
     def decode_other(self, node: Node) -> Any:
-        kind, _, payload = node
+        kind, class_name, payload = node
         if kind == "yours":
             return self.lent[payload]
         if kind == "class":
             return _PLAIN_CLASSES[payload]
         if kind == "mine":
-            return self._handles.setdefault(payload, Handle(self, payload))
+            return self._handles.setdefault(payload, Handle(self, payload, class_name))
+        if kind == "path":
+            return getattr(import_module("pathlib"), _PATH_CLASSES[class_name])(payload)
         raise CodecError(f"a value of the kind {kind!r} cannot cross between the tests and the solution")
 
-    def describe_error(self, error: Exception) -> tuple[Any, ...]:
+    def describe_error(self, error: BaseException) -> tuple[Any, ...]:
         """The arguments for the other end's `rebuild_error`."""
         raise NotImplementedError
 
@@ -194,5 +218,5 @@ def _unsupported(value: Any, *_: Any) -> Any:
     raise TypeError(f"the sandbox does not allow this operation on the tests' {type(value).__name__}")
 
 
-def _call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
+def call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
     return function(*arguments, **dict(keywords))

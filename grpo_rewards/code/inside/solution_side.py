@@ -15,8 +15,9 @@ import sys
 from importlib import import_module
 from types import CodeType, CoroutineType, ModuleType
 
-from grpo_rewards.code.inside.bridge import BETWEEN_HANDLES, SCALING, Bridge
+from grpo_rewards.code.inside.bridge import BETWEEN_HANDLES, ERROR_SLOTS, SCALING, Bridge
 from grpo_rewards.code.inside.codec import Decoder, Node, Records
+from grpo_rewards.code.inside.files import Folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ _STARRED = ("typing", "string", "operator", "math", "bisect", "heapq", "itertool
 _MODULES = (*_STARRED, "json", "os", "random", "re", "sys")
 _IF_PRELOADED = ("typing", "random")
 _MAX_YIELDS = 10**6
+_ABSENT = object()
 
 
 def _imported_already() -> dict[str, Any]:
@@ -104,17 +106,23 @@ def _comparable(value: Any) -> Any:
 
 
 class SolutionSide(Bridge):
+    reported = (Exception, SystemExit)
+
     def __init__(self) -> None:
         operators = ("contains", "getitem", "setitem", "delitem", *SCALING, *BETWEEN_HANDLES)
         super().__init__(
             {
-                **{function.__name__: function for function in (getattr, setattr, len, bool, str, repr)},
+                **{function.__name__: function for function in (getattr, setattr, delattr, len, bool, str, repr, type)},
                 **{function.__name__: function for function in (int, float, abs, format, reversed)},
                 **{name: getattr(import_module("copy"), name) for name in ("copy", "deepcopy")},
                 **{name: getattr(operator, f"__{name}__") for name in operators},
                 "enter": lambda manager: manager.__enter__(),
                 "exit": lambda manager: manager.__exit__(None, None, None),
                 "instancecheck": lambda cls, value: isinstance(value, cls),
+                "subclasscheck": lambda cls, other: issubclass(other, cls),
+                "share_files": self._share_files,
+                "patch": self._patch,
+                "seed": lambda module, arguments, keywords: import_module(module).seed(*arguments, **keywords),
                 "await": lambda coroutine: import_module("asyncio").run(coroutine),
                 "snapshot": _snapshot,
                 "get": lambda names: {name: _namespace[name] for name in names if name in _namespace},
@@ -122,6 +130,31 @@ class SolutionSide(Bridge):
         )
         self._twins: dict[int, Any] = {}
         self._twin_numbers: dict[int, int] = {}
+        self._originals: dict[tuple[str, str], Any] = {}
+        self._roots: list[str] = []
+
+    def _share_files(self, their_root: str) -> None:
+        """From here on, a path in the tests' scratch folder stands for the same path in ours."""
+        folder = Folder()
+        self.operations.update(put_files=folder.apply, changed_files=folder.changes)
+        self._roots = [json.dumps(root)[1:-1] for root in (their_root, folder.root)]
+
+    def parse(self, line: bytes) -> list[Any]:
+        return super().parse(line.replace(self._roots[0].encode(), self._roots[1].encode()) if self._roots else line)
+
+    def text(self, message: list[Any]) -> str:
+        text = super().text(message)
+        return text.replace(self._roots[1], self._roots[0]) if self._roots else text
+
+    def _patch(self, module: str, name: str, *value: Any) -> None:
+        """Without a value, it puts the original back."""
+        names = vars(import_module(module))
+        original = self._originals.setdefault((module, name), names.get(name, _ABSENT))
+        names[name] = value[0] if value else original
+        if module == "builtins":
+            _namespace["__builtins__"][name] = names[name]
+        if names[name] is _ABSENT:
+            del names[name]
 
     def keeps_its_methods(self, cls: type) -> bool:
         return cls.__module__ == "solution"
@@ -146,8 +179,9 @@ class SolutionSide(Bridge):
             return _namespace.get(node[2]) or getattr(builtins, node[2], Exception)
         return super().decode_other(node)
 
-    def describe_error(self, error: Exception) -> tuple[Any, ...]:
-        return _lineage(type(error)), str(error), error.args, vars(error)
+    def describe_error(self, error: BaseException) -> tuple[Any, ...]:
+        slots = {name: value for name in ERROR_SLOTS if (value := getattr(error, name, None)) is not None}
+        return _lineage(type(error)), str(error), error.args, {**vars(error), **slots}
 
     def rebuild_error(self, *description: Any) -> BaseException:
         name, text = description
@@ -161,7 +195,7 @@ class SolutionSide(Bridge):
 
 
 def _lineage(cls: type) -> list[list[str]]:
-    return [[base.__module__, base.__name__] for base in cls.__mro__ if issubclass(base, Exception)]
+    return [[base.__module__, base.__name__] for base in cls.__mro__ if issubclass(base, (Exception, SystemExit))]
 
 
 # What the interpreter learns from running this here, no child has to learn again.

@@ -1,7 +1,7 @@
 """Runs one test of a data set against a solution in another process. It exits with 0 only if the test passed.
 
 Standard input holds the test as JSON: a `prelude` and the `source` to run, the `imports` and solution `names` that it
-lacks, and, for a test that needs pytest itself, its `pytest_id`.
+lacks, and, for a test that needs pytest itself, its `pytest_id`. The `needs` module adds what few tests need.
 """
 
 from __future__ import annotations
@@ -13,40 +13,76 @@ import json
 import os
 import re
 import sys
+from importlib import import_module
 from types import ModuleType
 
-from grpo_rewards.code.inside.bridge import NAMING, Bridge, Handle
+from grpo_rewards.code.inside.bridge import ERROR_SLOTS, NAMING, Bridge, Handle
 from grpo_rewards.code.inside.codec import Decoder, Node, fields_of
+from grpo_rewards.code.inside.files import TestFolder
+from grpo_rewards.code.inside.patches import Patches, is_plain_mock
+from grpo_rewards.code.inside.sharing import Writer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, NoReturn
 
 WRONG_EXIT = 3
 """The exit code for a failed assertion, as opposed to an error."""
 _TEST_MODULE = "test_solution"
+_RECURSION_LIMIT = 50_000
 
 
 class TestSide(Bridge):
     """The solution can call and iterate over what the tests hand it, but not look into it."""
 
-    def __init__(self) -> None:
+    def __init__(self, test: dict[str, Any]) -> None:
         super().__init__(
             {
                 "getattr": _harmless_attribute,
                 "len": len,
                 "bool": bool,
+                "enter": lambda value: _stand_in(value).__enter__(),
+                "exit": lambda value: _stand_in(value).__exit__(None, None, None),
                 **dict.fromkeys(("repr", "str", "format"), lambda value, *_: object.__repr__(value)),
                 **dict.fromkeys(("copy", "deepcopy"), _own_copy),
             }
         )
         self._exception_classes: dict[tuple[str, str], type[Exception]] = {}
         self._used_as_objects: set[int] = set()
+        self._exit_lines = test.get("exit_lines", ())
+        for module in test.get("seeds", ()):
+            self._share_seeds(module)
+        self._patches = Patches(test["patches"]) if "patches" in test else None
+        self._folder = TestFolder(f"{_TEST_MODULE}.py", test["files"] == "exchanged") if "files" in test else None
+        if self._folder:
+            sys.path.remove(self._folder.root)
+            super().ask("share_files", self._folder.root)
+
+    def _share_seeds(self, module: str) -> None:
+        names = vars(import_module(module))
+        seed = names["seed"]
+        names["seed"] = lambda *given, **named: seed(*given, **named) or self.ask("seed", module, given, named)
 
     def ask(self, operation: str, *arguments: Any) -> Any:
         if operation in ("getattr", "setitem"):
             self._used_as_objects.add(id(arguments[0]))
-        return super().ask(operation, *arguments)
+        for change in self._patches.changes() if self._patches else ():
+            self.ask("patch", *change)
+        if self._folder is None:
+            return super().ask(operation, *arguments)
+        self._folder.hear(Writer(self, []).items(arguments), from_tests=True)
+        if any(news := self._folder.shown()):
+            super().ask("put_files", *news)
+        try:
+            return super().ask(operation, *arguments)
+        finally:
+            self._folder.apply(super().ask("changed_files"))
+
+    def parse(self, line: bytes) -> list[Any]:
+        message = super().parse(line)
+        if self._folder:
+            self._folder.hear(message, from_tests=False)
+        return message
 
     def twin_number(self, value: Any) -> int | None:
         is_ours = type(value).__module__ == _TEST_MODULE and not callable(value) and fields_of(value) is not None
@@ -70,20 +106,30 @@ class TestSide(Bridge):
     async def _await(self, coroutine: Handle) -> Any:
         return self.ask("await", coroutine)
 
-    def describe_error(self, error: Exception) -> tuple[Any, ...]:
+    def describe_error(self, error: BaseException) -> tuple[Any, ...]:
         return next(cls.__name__ for cls in type(error).__mro__ if cls.__module__ == "builtins"), str(error)
 
     def rebuild_error(self, *description: Any) -> BaseException:
         lineage, text, arguments, attributes = description
-        cls = self._exception_class(lineage)
+        cls = self._expected_exit(text) if ["builtins", "SystemExit"] in lineage else self._exception_class(lineage)
         error = cls.__new__(cls)
         error.args = arguments
         vars(error).update({name: value for name, value in attributes.items() if not name.startswith("_")})
+        for name in ERROR_SLOTS if isinstance(error, (OSError, SystemExit)) else ():
+            if name in attributes:
+                setattr(error, name, attributes[name])
         if cls.__module__ == "solution":
             vars(error)["_text"] = text
         elif str(error) != text:
             error.args = (text,)
         return error
+
+    def _expected_exit(self, code: str) -> type[BaseException]:
+        """Any other exit ends the test here, where no `except` can swallow it."""
+        frame: Any = sys._getframe()
+        while frame.f_globals.get("__name__") != _TEST_MODULE or frame.f_lineno not in self._exit_lines:
+            frame = frame.f_back or _finish(f"the solution called exit({code[:500]})")
+        return SystemExit
 
     def _exception_class(self, lineage: list[list[str]]) -> type[Exception]:
         """The real class if it is a standard one that is loaded here, else a stand-in with the same ancestors.
@@ -135,9 +181,19 @@ def _own_copy(value: Any) -> Any:
     return value
 
 
+def _stand_in(value: Any) -> Any:
+    if not is_plain_mock(value) and not issubclass(type(value), io.IOBase):
+        raise TypeError(f"the sandbox does not let the solution enter the tests' {type(value).__name__}")
+    return value
+
+
 def _harmless_attribute(value: Any, name: str) -> Any:
     """Other attributes could lead to frames, and so to the expected values."""
-    if name in NAMING or (isinstance(value, (io.StringIO, io.BytesIO, re.Pattern)) and not name.startswith("_")):
+    if is_plain_mock(value):  # What it stands in for, but not its own settings and records.
+        is_open = not hasattr(type(value), name) and name != "method_calls"
+    else:
+        is_open = issubclass(type(value), (io.IOBase, re.Pattern))
+    if name in NAMING or (is_open and not name.startswith("_")):
         return getattr(value, name)
     raise AttributeError(f"the sandbox does not show {type(value).__name__}.{name} to the solution")
 
@@ -148,7 +204,13 @@ class SolutionModule(ModuleType):
     def __init__(self, bridge: TestSide, starred: list[str]) -> None:
         """A star import brings only the names that the tests lack, so it cannot replace one of theirs."""
         super().__init__("solution")
-        self._bridge, self.__all__ = bridge, starred
+        vars(self).update(_bridge=bridge, __all__=starred)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._bridge.ask("patch", "solution", name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._bridge.ask("patch", "solution", name)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name not in (found := self._bridge.ask("get", [name])):
@@ -156,18 +218,25 @@ class SolutionModule(ModuleType):
         return found[name]
 
 
+def _type(bridge: TestSide, value: Any) -> Any:
+    if type(value) is not Handle:
+        return type(value)
+    return bridge.ask("type", value) if value.__class__ is Handle else value.__class__
+
+
 def main() -> None:
     test = json.loads(os.read(0, os.fstat(0).st_size))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # A test may hand `sys.stdin` to the solution.
     sys.stdout = io.StringIO()
-    sys.setrecursionlimit(50_000)
+    sys.setrecursionlimit(_RECURSION_LIMIT)
     try:
-        bridge = TestSide()
+        bridge = TestSide(test)
         answer = bridge.ask("get", test["names"])
         found = {name: answer[name] for name in test["names"] if name in answer}
         if not found and (missing := set(test["names"]) - set(collections.__all__)):
             _finish(f"the solution does not define {', '.join(sorted(missing))}")
         sys.modules["solution"] = SolutionModule(bridge, list(found))
-        namespace: dict[str, Any] = {"__name__": _TEST_MODULE}
+        namespace: dict[str, Any] = {"__name__": _TEST_MODULE, "__type__": lambda value: _type(bridge, value)}
         exec(test["imports"], namespace)
         namespace.update({name: getattr(collections, name) for name in test["names"] if name in collections.__all__})
         if test["prelude"]:
@@ -195,6 +264,7 @@ def _run_pytest(source: str, test_id: str, namespace: dict[str, Any]) -> str | N
 
     class Plugin:
         pytest_runtest_logreport = pytest_collectreport = staticmethod(lambda report: reports.append(report))
+        pytest_collection_finish = staticmethod(lambda: sys.setrecursionlimit(_RECURSION_LIMIT))
 
     vars(builtins).update({name: value for name, value in namespace.items() if not hasattr(builtins, name)})
     with open(f"{_TEST_MODULE}.py", "w") as file:
@@ -210,8 +280,10 @@ def _run_pytest(source: str, test_id: str, namespace: dict[str, Any]) -> str | N
         "--rootdir=.",
         "--confcutdir=.",
         "--noconftest",
+        "--import-mode=importlib",  # The others put this folder on the import path.
     ]
     plugins = ["-pno:cacheprovider", "-pno:faulthandler"]
+    sys.setrecursionlimit(1000)  # Collection unwraps `mock.call` to this depth, in quadratic memory.
     code = pytest.main([*options, *plugins, f"{_TEST_MODULE}.py::{test_id}"], plugins=[Plugin()])
     failure = next((report.longreprtext[-1000:] for report in reports if report.failed), None)
     if failure is not None:
@@ -219,6 +291,6 @@ def _run_pytest(source: str, test_id: str, namespace: dict[str, Any]) -> str | N
     return None if code == 0 else f"pytest ended with {code!r}"
 
 
-def _finish(failure: str | None, *, wrong: bool = False) -> None:
+def _finish(failure: str | None, *, wrong: bool = False) -> NoReturn:
     os.write(1, (failure or "").encode(errors="replace"))
     os._exit(0 if failure is None else WRONG_EXIT if wrong else 1)
