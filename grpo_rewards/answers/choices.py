@@ -2,7 +2,7 @@
 
 import re
 
-from grpo_rewards.answers.statements import MAX_CHARS, Statement, markers, statements
+from grpo_rewards.answers.statements import MAX_CHARS, Statement, is_supposed, markers, statements
 
 _MARKERS = markers(
     r"\b(?:correct|right|best|final|my|closest|appropriate|accurate|likely|selected|chosen)\ "
@@ -27,13 +27,13 @@ _OPTION = rf"(?i:(?:option|choice|letter|answer)s?:? )?[(\['‘]? ?(?P<letter>{_
 _DOUBT = r"(?:maybe|perhaps|possibly|probably|also|else|even|alternatively|(?:it )?(?:could|might|may)(?: also)? be)"
 _DISMISSED = r"(?!,? (?:is|are|was|would|does|has|can|cannot|isn't|doesn't)\b(?! (?:also|too)\b))"
 
-_FIRST = re.compile(rf"[-•#<> ]*(?i:either |both )?{_OPTION}")
+_FIRST = re.compile(rf"[-•#> ]*(?i:either |both )?{_OPTION}")
 _JOINED = re.compile(rf" ?(?:(?:[,;/&+|]|\(?\b(?i:or|and|but|as well as|{_DOUBT})\b) ?)++(?>{_OPTION}){_DISMISSED}")
 _RUN = re.compile(r"(?:[.:] (?P<letter>[A-Z])){2,}\.?")
 _OFFERED = re.compile(rf"(?:\b(?i:or|{_DOUBT}),? )+(?![a-z]\b)(?>{_OPTION})")
 _LABELLED = re.compile(rf"(?:[,;]| and) \(?(?P<letter>[A-Z])[.):]{_DISMISSED} \S")
 _SINGLED_OUT = re.compile(
-    r"\b(?:(?:most (?:likely|probable|appropriate|suitable|accurate)|best|statement)\b[^.,;\n]{0,60} is:?"
+    r"\b(?:(?:most (?:likely|probable|appropriate|suitable|accurate)|best(?!-)|\w+ statement)\b[^.,;\n]{0,60} is:?"
     rf"|I(?:'d| would) say) (?=\(?[A-Z](?:[.)]|\Z))(?>{_OPTION})"
 )
 _WIDE = {code: code - 0xFEE0 for code in (*range(ord("Ａ"), ord("Ｚ") + 1), *map(ord, "（）"))}
@@ -69,7 +69,8 @@ def chosen_letters(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[^\S\n]+", " ", _MARKUP.sub("", text)).translate(_WIDE).strip()
+    text = re.sub("<([A-J])>", r"(\1)", _MARKUP.sub("", text))  # Other letters are placeholders, as in "<X>".
+    return re.sub(r"[^\S\n]+", " ", text).translate(_WIDE).strip()
 
 
 def _stated(text: str, statement: Statement) -> str:
@@ -164,7 +165,8 @@ def _unannounced(text: str) -> str:
     letters = _leading(opening)
     if len(letters) > 1 or (letters and _LISTED.match(opening) and not _opens_walk(letters, opening)):
         return letters
-    return _sorted(*(_leading(plain[found.start("letter") :]) for found in _SINGLED_OUT.finditer(plain)))
+    singled_out = (found for found in _SINGLED_OUT.finditer(plain) if not is_supposed(plain, found.start()))
+    return _sorted(*(_leading(plain[found.start("letter") :]) for found in singled_out))
 
 
 def _listed_once(label: str, text: str) -> bool:

@@ -89,7 +89,7 @@ def _shaped_like(one: Answer, other: Answer) -> Answer:
     if other.items and not other.brackets and one.is_words and one.latex.isupper():
         return read_answer(", ".join(one.latex))
     names = {item.name for item in one.items}
-    if one.has_unknowns and not other.has_unknowns and (names <= set("xyz") or names <= set("abcd")):
+    if one.has_unknowns and other.brackets == "()" and (names <= set("xyz") or names <= set("abcd")):
         return replace(one, items=tuple(sorted(one.items, key=lambda item: item.name)))  # As in (x, y).
     if one.brackets == "{}" and len(one.items) == 1 and other.brackets != "{}":
         return one.items[0]
@@ -130,6 +130,10 @@ def _same_in_any_order(golds: tuple[Answer, ...], answers: tuple[Answer, ...], e
 def _same_value(gold: Answer, answer: Answer, equal: Oracle) -> bool:
     if units_conflict(gold.unit, answer.unit):
         return False
+    is_class = gold.unit.startswith("mod ") and "\\equiv" in gold.source  # It stands for all such numbers.
+    are_counts = all(one.is_words and one.unit for one in (gold, answer))  # "Two lines" are not "two circles".
+    if (is_class or are_counts) and gold.unit != answer.unit:
+        return False
     sides = (gold.latex, answer.latex)
     is_product = len(gold.latex) > 1 and sorted(gold.latex) == sorted(answer.latex) and not gold.is_words
     has_words = any(one.is_words and one.number is None for one in (gold, answer))
@@ -145,8 +149,6 @@ def _same_value(gold: Answer, answer: Answer, equal: Oracle) -> bool:
     factors = [Fraction(1)] if gold.percent == answer.percent else [Fraction(1), Fraction(100) ** (gold.percent or -1)]
     if gold.number is not None and gold.number.denominator == 1 and gold.number > 1 and not gold.percent:
         factors = factors[:1]  # Nobody means 18 by 1800%.
-    elif gold.number is not None and 0 < gold.number < 1 and answer.percent and not gold.percent:
-        factors = factors[1:]  # Nor a half by 0.5%.
     slack = _slack(gold, answer)
     if gold.number is not None and answer.number is not None:
         return any(abs(gold.number - answer.number * factor) <= slack for factor in factors)

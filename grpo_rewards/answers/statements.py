@@ -14,7 +14,9 @@ _PHRASE = (
     r"\banswers?(?:\ (?:choice|option|letter|here|(?:to|for)\ (?:the|this|your)\ \w{1,20}))?[*_\"'}\ ]{0,6}+"
     r"(?:[:=]|[-–—]\ |\b(?:is|are|(?:would|should|must|will|has\ to|(?:seems|appears)\ to)\ be)\b)"
     r"|(?:(?<=[#*]\ )|(?<=\*)|(?<=final\ ))answer\**+[\ \r]{0,3}\n"
-    r"|\bans\**(?:\.?:|\.(?=\ )|\ [-–—]\ )|\banswer['’]s\b"
+    # Not the autonomic nervous system, a variable in code or "the answer's last digit".
+    r"|(?:(?<![\w,]\ )|(?<=final\ ))\bans\**(?:\.?:(?!\ \w{1,9}\ =)|\.(?=\ ))|(?<![^\n*])ans\**\ [-–—]\ "
+    r"|\banswer['’]s(?=\ \S{1,40}[\ \r]{0,3}(?:\n|\Z))"
     r"|答案[是为选]?[:：]?"
 )
 _LEAD_IN = re.compile(
@@ -24,7 +26,8 @@ _LEAD_IN = re.compile(
 )
 _SUPPOSED = re.compile(
     r"\b(?:(?:if|whether|unless|suppose|assume|assuming|check(?:ing)?|verify(?:ing)?|explanation of"
-    r"|(?:not|\w+n['’]t) (?:think|believe|sure|say|mean)|unlikely|(?<!no )(?<!without )(?<!a )doubt)"
+    r"|(?:(?:not|\w+n['’]t) (?:think|believe|sure|say|mean)|unlikely|(?:I|we) doubt)"
+    r"(?!(?: \w+)? (?:so|but|and|yet|thus|hence|therefore)\b))"
     r"(?: that)?(?: \w+){0,2}|wrong|incorrect|tempting|other) \Z",
     re.IGNORECASE,
 )
@@ -67,7 +70,7 @@ def statements(text: str, pattern: re.Pattern[str]) -> Iterator[Statement]:
             statement = Statement("tag" if closed else "open_tag", start, end + len(rest + closed), body)
         elif found["box"]:
             statement = _box(start, end, rest)
-        elif _SUPPOSED.search(before[-40:]) or _QUOTED_MARKER.match(text, max(0, start - 1)):
+        elif is_supposed(text, start) or _QUOTED_MARKER.match(text, max(0, start - 1)):
             continue
         else:
             statement = Statement("phrase", start, end, _after_phrase(rest))
@@ -76,6 +79,11 @@ def statements(text: str, pattern: re.Pattern[str]) -> Iterator[Statement]:
         elif statement.body.strip(". \n…") or statement.kind == "open_box":
             yield statement
     yield from asides
+
+
+def is_supposed(text: str, start: int) -> bool:
+    """Whether the words just before `start` only suppose or deny what follows."""
+    return _SUPPOSED.search(text[max(0, start - 40) : start]) is not None
 
 
 def _after_phrase(rest: str) -> str:

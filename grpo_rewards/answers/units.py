@@ -50,7 +50,8 @@ _START = re.compile(r"\\text\{|(?<![a-zA-Z\\])(?:[ap]\.m\b|m/s\b|[a-zA-Z]{2,}|[\
 _WORDS = re.compile(r"(?:[^\W\d_]|[ .'/()-]|\^\{?-?\d\}?|\\cdot|\^\\circ)+")
 CHANGES_THE_VALUE = re.compile(
     r"^(?:squared|cubed|factorial|i$|[a-z] [a-z]$)"
-    r"|(?:^|(?<=# ))(?:halves|thirds|quarters? of|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths)"
+    r"|(?:^|(?<=# ))(?:halves|thirds|quarters? of"
+    r"|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|\w{3,5}t(?:een|ie)|hundred|thousand)ths)"
     r"|\b(?:or|not|no|than|least|most|plus|minus|divided|root|power|half|negative|maybe|if|when|unless|wrong|incorrect)\b"
 )
 _LETTERS = re.compile(r"(?<![a-zA-Z\\])[a-zA-Z]{3,}")
@@ -108,7 +109,10 @@ def units_conflict(first: str, second: str) -> bool:
 def may_restate(first: tuple[Fraction | None, str], second: tuple[Fraction | None, str]) -> bool:
     """Whether two numbers with conflicting units can be one amount: 90 minutes and 1.5 hours, but not 2 and 30."""
     (one, unit), (other, other_unit) = first, second
+    is_rate = re.search(r"/|\bper\b", f"{unit} {other_unit}") is not None
     unit, other_unit = _measure(unit), _measure(other_unit)
+    if is_rate or ({unit, other_unit} & {"ml", "L"} and {unit, other_unit} & {"cm", "m"}):
+        return True  # These have no entry in the table.
     sizes = next((sizes for sizes in _SIZES if unit in sizes and other_unit in sizes), None)
     if sizes is None or not one or not other:
         return sizes is not None or unit.startswith("base ")

@@ -83,7 +83,7 @@ _TOKEN = re.compile(r"\\[a-zA-Z]+|\\.|[][(){},;<>=&]")
 _OPENING, _CLOSING = ("(", "[", "{", "\\{", "\\begin"), (")", "]", "}", "\\}", "\\end")
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?(?![\d,])")
 _RESIDUE = re.compile(
-    r"(?:[^=]*\\equiv ?)?(\d+) ?(?:\\[pb]?mod ?\{?(\d+)\}?|\( ?(?:\\text\{ ?mod ?\}|\\?b?mod) ?(\d+)\))"
+    r"(?:(?!.*\\not)[^=]*\\equiv ?)?(\d+) ?(?:\\[pb]?mod ?\{?(\d+)\}?|\( ?(?:\\text\{ ?mod ?\}|\\?b?mod) ?(\d+)\))"
 )
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
 _NUMBER = re.compile(
@@ -215,7 +215,8 @@ def _value(source: str) -> Answer:
     words = unwrap_text(source).strip().rstrip(".")
     if re.fullmatch(r"[^\W\d_]+(?:[ '-][^\W\d_]+)*", words):
         count, unit = spelled(words) or (None, "")
-        is_unit = (unit.endswith("s") or unit in UNITS) and not CHANGES_THE_VALUE.search(unit)  # Not "one third".
+        is_plural = unit.endswith("s") and unit not in ("quarters", "dozens", "less")
+        is_unit = (is_plural or unit in UNITS) and not CHANGES_THE_VALUE.search(unit)  # Not "one third".
         if count is not None and (is_unit or not unit):
             return Answer(source, str(count), Fraction(count), is_words=True, unit=unit)
         runs = words.split()

@@ -167,7 +167,13 @@ f(x)=x == f(x) = x \text{ for all } x \in \mathbb{R} | f(x) = x \quad \forall x
 1 != \text{one third} | \text{one half} | \text{one of them} | \text{none}
 \text{twenty-one} == 21 | \text{Twenty one}
 2305 == \text{two thousand three hundred five}
-0.5 != 0.5\% | \frac{1}{2}\%
+0.5 == 0.5\% | \frac{1}{2}\% | 50\%
+3 != \text{three quarters} | \text{three elevenths} | 3 \text{ twentieths} | \text{three dozens} | \text{three less}
+\text{two circles} != \text{two lines}
+36 == 36 \text{ km/h} \text{ or } 10 \text{ m/s} | 36 \text{ liters} \text{ or } 36000 \text{ cm}^3
+n \equiv 1 \pmod{4} == n \equiv 1 \pmod 4 | 1 \pmod{4}
+n \equiv 1 \pmod{4} != n = 1 | n \not\equiv 1 \pmod{4} | n \equiv 1 \pmod{3}
+3, 4, 5 == c=3, a=4, b=5
 12.5 == 12.5\%
 2 == 2 \text{ hours} \text{ or } 120 \text{ minutes} | 2 \text{ m}^2 \text{ or } 20000 \text{ cm}^2
 2 != 2 \text{ hours } 30 \text{ minutes} | 2 \text{ feet } 6 \text{ inches} | 2 \text{ days or } 3 \text{ weeks}
@@ -213,6 +219,9 @@ SAYS_18 = [
     *["Ans: 18", "Ans. 18", "The answer is eighteen.", "Answer: 18\nThe answer is two digits long."],
     'Answer: 18\n\nI put it on its own line after "Answer:".',
     "There is no doubt that the answer is 18.",
+    *["There is little doubt that the answer is 18.", "I'm not sure but the answer is 18.", "Final ans: 18"],
+    *["17 is unlikely so the answer is 18.", "The answer is 18. The answer's last digit is 8.", "The answer's 18."],
+    *["Answer: 18\n```python\nans: int = 0\n```", "\\boxed{18}\nCheck: ans - 3 = 15"],
     "Answer: $18$\n\nCheck: 9 * 2",
     "**Answer:** 18",
     "**Answer: 18**",
@@ -277,6 +286,7 @@ DOES_NOT_SAY_18 = [
     "The answer is $18$ or $17$.",
     "The answer is not 18.",
     *["I don't think the answer is 18.", "It is unlikely that the answer is 18.", "Answer: 18 tenths"],
+    "I doubt that the answer is 18.",
     "The answer is at least 18.",
     "The answer is 18.5",
     "The answer is about −18",
