@@ -179,13 +179,13 @@ def _run_trials(jobs: Jobs, baseline: Baseline, trials: list[_Trial]) -> Steps[N
 
 
 def _refuse_cached_objects(jobs: Jobs, expected: Result, trials: list[_Trial]) -> Steps[None]:
-    """This run does twice the work, so reaching a limit in it is no fault."""
+    """This run does twice the work, so reaching a limit in it, or in reading it, is no fault."""
     trials = [trial for trial in trials if not trial.report and not trial.times_suite]
     runs = (jobs.run(each.rewrite, each.baseline.first, each.rewrite, twice=True) for each in trials)
     outcomes = yield [against(jobs.task, expected, run, suite=False) for run in runs]
     for trial, outcome in zip(trials, outcomes, strict=True):
         trial.cpu_seconds += outcome.cpu_seconds
-        if outcome.failure is Verdict.INCORRECT:
+        if outcome.cached_results:
             trial.fail(replace(outcome, passed=0, expected=1))
 
 

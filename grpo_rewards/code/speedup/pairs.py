@@ -25,6 +25,7 @@ class Outcome:
     calls: int = 0
     raised: tuple[str, ...] = ()
     mutable_results: bool = False
+    cached_results: bool = False
 
 
 def why_it_ended(result: Result) -> str | None:

@@ -46,6 +46,12 @@ SAME = {
     ),
     "rows of one new array": ("return [np.zeros(2) for _ in range(3)]", "return list(np.zeros((3, 2)))"),
     "columns of one new array": ("return [np.zeros(2) for _ in range(3)]", "return list(np.zeros((2, 3)).T)"),
+    "rows of one array in an argument": ("x[:] = [np.zeros(2) for _ in range(3)]", "x[:] = np.zeros((3, 2))"),
+    "one row kept and one returned": (
+        "x[:] = [np.zeros(2)]\nreturn np.zeros(2)",
+        "a, b = np.zeros((2, 2))\nx[:] = [a]\nreturn b",
+    ),
+    "shared slices": ("return [slice(1) for _ in x]", "return [slice(1)] * len(x)"),
     "copy of a cached list": ("return [1]", "return list(vars(f).setdefault('kept', [1]))"),
     "a cache in both": ("return vars(f).setdefault('a', [1])", "return vars(f).setdefault('b', [1])"),
     "second call on a used argument": (
@@ -108,6 +114,7 @@ DIFFERENT = {
     "rows of an argument": ("x[:] = [[0] for _ in x]", "x[:] = [[0]] * len(x)", "args"),
     "view of an argument": (ARRAY + "return x[0][1:].copy()", ARRAY + "return x[0][1:]", "return"),
     "two views of one row": ("return np.ones(2), np.ones(2)", "a = np.ones(2)\nreturn a, a[:]", "return"),
+    "part of another result": ("return np.ones(3), np.ones(2)", "a = np.ones(3)\nreturn a, a[1:]", "return"),
     "broadcast": ("return np.ones((2, 2))", "return np.broadcast_to(np.ones(2), (2, 2))", "return"),
     "cached list": ("return sorted(x)", "return vars(f).setdefault(str(x), sorted(x))", "return"),
     "cached part": ("return 1, [[0]]", "return 1, [vars(f).setdefault('row', [0])]", "return"),
@@ -219,6 +226,13 @@ def test_arguments_may_be_functions_and_iterators(judge):
 def test_a_rewrite_may_bring_pytest_tests(judge, tests):
     (score,) = judge(row("return x + x"), function("return x * 2") + tests)
     assert score.correct, score.feedback
+
+
+def test_a_coroutine_may_return_a_new_list_but_not_a_cached_one(judge):
+    task = {"original_code": "async def f(x):\n    return [x + x]", "entry_point": "f", "inputs": ["(3,)"]}
+    bodies = "[2 * x]", "vars(f).setdefault(str(x), [2 * x])"
+    new, cached = judge(task, *(f"async def f(x):\n    return {body}" for body in bodies))
+    assert (new.correct, cached.correct) == (True, False), new.feedback
 
 
 def test_coroutine_is_awaited(judge):

@@ -22,14 +22,8 @@ class Match(NamedTuple):
 
 def overshared(matches: list[Match]) -> list[Match]:
     """The places of an object that the rewrite shares and the original does not. Empty if there is none."""
-    borrowed = [{_memory(match[side])[0] for match in matches if not match.in_result} for side in (0, 1)]
-
-    def identity(side: int, value: Any) -> Hashable:
-        """Any view of an argument is that argument. The rows of a new array are separate."""
-        buffer, offset = _memory(value)
-        return side, buffer, 0 if buffer in borrowed[side] else offset
-
-    edges = [(identity(0, match.left), identity(1, match.right)) for match in matches]
+    lefts, rights = (_identities(side, [match[side] for match in matches]) for side in (0, 1))
+    edges = list(zip(lefts, rights))  # noqa: B905
     parents: dict[Any, Any] = {node: node for edge in edges for node in edge}
 
     def group(node: Any) -> Any:
@@ -50,6 +44,12 @@ def overshared(matches: list[Match]) -> list[Match]:
     return []
 
 
-def _memory(value: Any) -> tuple[Hashable, int]:
-    place = getattr(value, "place", None)
-    return (("array", place[0]), place[1]) if isinstance(place, tuple) else (id(value), 0)
+def _identities(side: int, values: list[Any]) -> list[Hashable]:
+    """Arrays that overlap in memory are one object. The rows or columns of an array are separate ones."""
+    places = [place if isinstance(place := getattr(value, "place", None), tuple) else None for value in values]
+    regions, region, end = {}, (-1, 0), 0
+    for buffer, start, size in sorted(filter(None, places)):
+        if buffer != region[0] or start >= end:
+            region, end = (buffer, start), start
+        regions[buffer, start], end = region, max(end, start + size)
+    return [(side, regions[place[:2]] if place else id(value)) for value, place in zip(values, places)]  # noqa: B905

@@ -74,11 +74,17 @@ def _rehearse(output: Output) -> None:
     Journal(0).add(("call", 0, None, [0.5, {"": 1}], (), {}, output.take()))
 
 
+def _awaited(value: Any) -> Any:
+    if type(value) is not CoroutineType:
+        return value
+    return Ready("coroutine", "builtins.coroutine", import_module("asyncio").run(value))
+
+
 def _call_twice(function: Any, calls: Calls, journal: Journal) -> None:
     """Timed calls are distinct, so they cannot show that a cache hands the same object to every caller."""
     for number, (arguments, keywords) in enumerate(calls[:MAX_REPEATED_CALLS]):
         try:
-            results = function(*arguments, **keywords), function(*arguments, **keywords)
+            results = tuple(_awaited(function(*arguments, **keywords)) for _ in range(2))
         except (Exception, SystemExit):
             results = None, None
         journal.add(("twice", number, results, arguments))
@@ -102,7 +108,7 @@ def main() -> None:
         try:
             value = function(*arguments, **keywords)
             if type(value) is CoroutineType:
-                value = Ready("coroutine", "builtins.coroutine", import_module("asyncio").run(value))
+                value = _awaited(value)
             elif hasattr(type(value), "__next__"):  # Now, so that what it prints and changes belongs to this call.
                 value = journal.drained(value)
         except MemoryError:

@@ -42,7 +42,7 @@ def _order(value: Any, depth: int = 6) -> str:
 class Comparer:
     def __init__(self, options: dict[str, Any]) -> None:
         self.options = options
-        self.saw_mutable_result = False
+        self.saw_mutable_result = self.saw_cached_result = False
         self._matches: list[Match] = []
 
     def difference(self, expected: Any, got: Any, own: Any = None, *, in_result: bool = False) -> str | None:
@@ -176,6 +176,7 @@ class Comparer:
         places = overshared(self._matches)
         if not places:
             return None
+        self.saw_cached_result = True
         return "return", f"two calls return the same {show(places[0].right)}, where the original makes a new one"
 
 
@@ -227,6 +228,7 @@ def compare(expected: dict[Any, list[tuple]], got: dict[Any, list[tuple]], optio
         "passed": len(counted - failed),
         "calls": len(calls),
         "mutable_results": comparer.saw_mutable_result,
+        "cached_results": comparer.saw_cached_result,
         "raised": [_outcome(record) for record in calls if record[2]],
     }
 

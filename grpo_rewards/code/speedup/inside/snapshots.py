@@ -139,14 +139,15 @@ class Journal(pickle.Pickler):
             return slice, ("with_fields", name, [Ready(kind, name, payload), vars(value)], place)
         return slice, (kind, name or type_name(cls), payload, place)
 
-    def _place(self, array: Any) -> tuple[int, int]:
-        """The number of the buffer that an array views, and where in it the array starts."""
+    def _place(self, array: Any) -> tuple[int, int, int]:
+        """The number of the buffer that an array views, where in it the array starts, and how far it has no gap."""
         whole = owner = array
         while getattr(owner, "base", None) is not None:
             owner = owner.base
             whole = owner if hasattr(owner, "__array_interface__") else whole
         number, _ = self._buffers.setdefault(id(owner), (len(self._buffers), owner))
-        return number, 0 if whole is array else _address(array) - _address(whole)
+        start = 0 if whole is array else _address(array) - _address(whole)
+        return number, start, array.nbytes if array.flags.forc else array.itemsize
 
     def _default(self, factory: Any) -> Any:
         """`int` and `lambda: 0` are one factory. Calling one may have effects, so a test's dict is left alone."""
@@ -189,7 +190,7 @@ class Journal(pickle.Pickler):
 def _can_change(cls: type) -> bool:
     """By Python's convention, what hashes by value does not change."""
     is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-    return cls.__hash__ in (None, object.__hash__) and not is_frozen
+    return cls.__hash__ in (None, object.__hash__) and not is_frozen and cls is not slice  # No hash before 3.12.
 
 
 def _address(array: Any) -> int:
