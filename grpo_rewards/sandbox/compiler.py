@@ -4,7 +4,7 @@ import marshal
 from collections.abc import Callable
 
 from grpo_rewards.sandbox.protocol import Batch, Job, Limits, Runtime, library_of
-from grpo_rewards.sandbox.server import Server
+from grpo_rewards.sandbox.server import Server, ServerLost
 from grpo_rewards.sandbox.streams import encoded
 
 _INSIDE = "grpo_rewards.sandbox.compiling"
@@ -12,14 +12,14 @@ _RUNTIME = Runtime(library=library_of(_INSIDE), reserved_mb=0)
 _JOB = Job(f"from {_INSIDE} import main; main()", Limits(memory_mb=512), runtime=_RUNTIME)
 _MAX_CHARACTERS = 1 << 16
 _PROGRAMS_A_REQUEST = 16
-_SECONDS_A_REQUEST = 1.0
+_SECONDS_A_REQUEST = 5.0
 
 
 class Compiler:
     """It only saves time: a program that it has no code for is compiled by its own process, under its own limits."""
 
-    def __init__(self, server_for: Callable[[Runtime], Server]) -> None:
-        self._server_for = server_for
+    def __init__(self, server_for: Callable[[Runtime], Server], stop: Callable[[Runtime], None]) -> None:
+        self._server_for, self._stop = server_for, stop
         self._server: Server | None = None
         self._code: dict[object, bytes] = {}
 
@@ -28,7 +28,6 @@ class Compiler:
         return self._code.get(job.program, b"") if job.runtime.python is None else b""
 
     def prepare(self, batch: Batch) -> None:
-        """Raises `OSError` or `ValueError` if the compiler has ended or is stuck. Its server must then be stopped."""
         jobs = (each for chunk in batch.chunks for job in chunk.jobs for each in (job, job.partner))
         programs = (job.program for job in jobs if job and job.runtime.python is None)
         sources = {each: None for each in programs if isinstance(each, str) and len(each) <= _MAX_CHARACTERS}
@@ -39,6 +38,18 @@ class Compiler:
             self._code.update(zip(some, self._compile(some), strict=True))
 
     def _compile(self, sources: list[str]) -> list[bytes]:
+        """A program's addresses depend on who compiled it, so only its own source may decide that."""
+        is_fresh = self._server is None
+        try:
+            return self._ask(sources)
+        except (ServerLost, OSError, ValueError):
+            self._stop(_RUNTIME)
+            self._server = None
+        if is_fresh and len(sources) == 1:
+            return [b""]
+        return [code for source in sources for code in self._compile([source])]
+
+    def _ask(self, sources: list[str]) -> list[bytes]:
         server = self._server_for(_RUNTIME)
         if server is not self._server:
             self._server, self._channel = server, server.start_service(_JOB)

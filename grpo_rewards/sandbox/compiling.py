@@ -7,6 +7,7 @@ output, and answers with the size of those.
 import marshal
 import os
 import resource
+import signal
 import time
 import warnings
 from types import CodeType
@@ -28,6 +29,7 @@ def main() -> None:
 def _compiled(source: bytes) -> bytes:
     """Empty where the program's own process must compile it, to behave as under `python main.py`."""
     started = time.process_time()
+    signal.setitimer(signal.ITIMER_PROF, 3 * _MAX_FREE_SECONDS)  # It ends this process, and load does not hasten it.
     try:
         code = compile(source, "main.py", "exec", dont_inherit=True)
         compiled = b"" if _has_set(code) else marshal.dumps(code)

@@ -184,7 +184,7 @@ class Server:
 def _hard_limits(limits: Limits, reserved_mb: int) -> list[tuple[int, int]]:
     """On address space and on a file's size. They are a backstop: `Execution.check` ends a program sooner."""
     wanted = {
-        resource.RLIMIT_AS: (limits.memory_mb + reserved_mb) * MIB,
+        resource.RLIMIT_AS: int((limits.memory_mb + reserved_mb) * MIB),
         resource.RLIMIT_FSIZE: max(int(limits.output_mb * MIB) + 1, MIB),
     }
     inherited = {kind: resource.getrlimit(kind)[1] % (sys.maxsize + 1) for kind in wanted}  # Infinity is -1.

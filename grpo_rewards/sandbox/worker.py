@@ -35,13 +35,10 @@ class Worker:
         self._mechanism, self._folder, self._packages, self._search_path = mechanism, folder, packages, search_path
         self._servers: dict[tuple[Runtime, bool], Server] = {}
         self._numbers = count()
-        self._compiler = Compiler(self._server)
+        self._compiler = Compiler(self._server, self._stop)
 
     def run_batch(self, batch: Batch, cancelled: Callable[[], bool]) -> wire.Reply:
-        try:
-            self._compiler.prepare(batch)
-        except (ServerLost, OSError, ValueError):
-            self.close()
+        self._compiler.prepare(batch)
         deadline, reply_bytes = time.monotonic() + batch.seconds, 0
         reply: wire.Reply = [[] for _ in batch.chunks]
 
@@ -105,8 +102,12 @@ class Worker:
             finished = watch(executions, None, give_up)
         result = executions[0].result(executions[1].result() if job.partner else None)
         if server.allows_processes and (executions[0].killed or len(procfs.children(os.getpid())) > len(self._servers)):
-            self._servers.pop((job.runtime, False)).stop()  # This ends the processes that the program left.
+            self._stop(job.runtime)  # This ends the processes that the program left.
         return result if finished else None, executions[0].killed_from_outside or executions[-1].killed_from_outside
+
+    def _stop(self, runtime: Runtime) -> None:
+        if server := self._servers.pop((runtime, False), None):
+            server.stop()
 
     def _server(self, runtime: Runtime, *, is_partner: bool = False) -> Server:
         """Partners never share a server, and so neither a scratch folder nor a Landlock domain."""

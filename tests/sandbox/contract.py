@@ -98,6 +98,10 @@ def test_hashes_and_random_numbers_repeat(sandbox):
         )
 
 
+def test_memory_limit_may_be_a_float(sandbox):
+    assert run(sandbox, "print(1)", Limits(memory_mb=1.5 * 1024)).stdout == b"1\n"
+
+
 def test_source_that_overwhelms_the_compiler_costs_only_itself(sandbox):
     """Each `finally` block is compiled twice, so this doubles 17 times."""
     source = "".join(f"{' ' * depth}try: pass\n{' ' * depth}finally:\n" for depth in range(18)) + " " * 18 + "x = 1"

@@ -102,6 +102,15 @@ def test_losing_the_compiler_changes_no_result(mechanism, how):
         assert is_gone(compiler)
 
 
+def test_large_program_changes_nothing_for_the_next(mechanism):
+    """It makes the compiler start afresh, which must show neither in addresses nor in other servers."""
+    probe = Job("import os\nclass A: pass\nprint(hash(A()), os.getcwd())")
+    with LocalSandbox(workers=1, mechanism=mechanism) as sandbox:
+        before, _, after = (sandbox.run([job])[0] for job in (probe, Job("t = [" + "1," * 25_000 + "]"), probe))
+
+    assert before.stdout == after.stdout
+
+
 def test_child_that_is_ended_before_it_has_run_leaves_no_job_for_the_next(mechanism, tmp_path):
     """Its partner's end or a cancellation can come that early, when it is waiting for a core."""
     server = Server(Runtime(), build_view(Runtime(), (), (), str(tmp_path)), mechanism)
