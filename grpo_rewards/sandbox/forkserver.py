@@ -20,23 +20,34 @@ from resource import RLIMIT_AS, RLIMIT_FSIZE, setrlimit
 
 CHANNEL_FD, CONTROL_FD, LIFELINE_FD, PROGRAM_FD, JOB_FD = 3, 20, 21, 22, 23
 PR_SET_DUMPABLE, PR_SET_SECCOMP, SECCOMP_MODE_FILTER = 4, 22, 2
-SEEDED = ("random", "numpy.random")
 
 Module = type(sys)
 modules = sys.modules
 
 
-class SeedOnImport:
-    """An import hook that seeds the global generators of modules that were not preloaded."""
+def seed(module: object) -> None:
+    vars(module)["seed"](0)
+
+
+def copy_contents_only(shutil: object) -> None:
+    """No program may set a file's mode or times, and `shutil.copy` would fail for trying."""
+    vars(shutil).update(dict.fromkeys(("copymode", "copystat"), lambda *paths, **options: None))
+
+
+ADJUSTMENTS = {"random": seed, "numpy.random": seed, "shutil": copy_contents_only}
+
+
+class AdjustOnImport:
+    """An import hook, since programs also import modules that were not preloaded."""
 
     @staticmethod
     def find_spec(name: str, path: "list[str] | None" = None, target: object = None) -> object:
-        if name not in SEEDED:
+        if name not in ADJUSTMENTS:
             return None
         spec = modules["_frozen_importlib_external"].PathFinder.find_spec(name, path)
         if spec is not None:
             load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (load(module), module.seed(0))
+            spec.loader.exec_module = lambda module: (load(module), ADJUSTMENTS[name](module))
         return spec
 
 
@@ -46,7 +57,7 @@ def warm_up(path: "list[str]", preload: "list[str]", library: "list[tuple[str, s
 
     sys.path[:] = path
     del posix.environ[b"LD_BIND_NOW"]
-    sys.meta_path.insert(0, SeedOnImport)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, AdjustOnImport)  # type: ignore[arg-type]
     for name in ("exit", "quit"):
         setattr(builtins, name, _sitebuiltins.Quitter(name, "Ctrl-D (i.e. EOF)"))
     builtins.help = _sitebuiltins._Helper()
@@ -60,8 +71,8 @@ def warm_up(path: "list[str]", preload: "list[str]", library: "list[tuple[str, s
     for name, source in library:
         modules[name] = module = Module(name)
         exec(compile(source, name + ".py", "exec", dont_inherit=True), vars(module))
-    for name in modules.keys() & SEEDED:
-        modules[name].seed(0)  # Importing may have drawn numbers.
+    for name in modules.keys() & ADJUSTMENTS:
+        ADJUSTMENTS[name](modules[name])  # Importing may have drawn random numbers.
     sys.path.insert(0, posix.getcwd())
     sys.argv[:] = ["main.py"]
     sys.setrecursionlimit(sys.getrecursionlimit() + 3)  # Our own frames.

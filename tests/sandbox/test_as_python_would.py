@@ -55,6 +55,9 @@ PROGRAMS = [
     "import hashlib, zlib, sqlite3, decimal, uuid, unittest, logging; print(hashlib.md5(b'').hexdigest())",
     "import zoneinfo; print(zoneinfo.ZoneInfo('Asia/Tokyo'))",
     "x: int = 1; print(__annotations__)",
+    "import shutil, os\nos.mkdir('d'); open('d/a', 'w').write('x')\n"
+    "shutil.copy('d/a', 'b'); shutil.copy2('b', 'c'); shutil.copytree('d', 'e')\n"
+    "print(open('c').read(), os.listdir('e'))",
     "print({32, 0, 64, 16})",
     "def f():\n for x in {16, 8, 0}: print(x)\nf()",
     "print(1 is 1, '\\d')",
