@@ -1,28 +1,23 @@
 """What a runtime's programs see of this host: an interpreter, tools, and the files that those need."""
 
-import fcntl
 import marshal
 import os
-import shutil
-import stat
-import subprocess
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from glob import escape, glob
 from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 
 from grpo_rewards.errors import SandboxError
-from grpo_rewards.sandbox.protocol import MISSING_TOOL, Runtime
+from grpo_rewards.sandbox.protocol import Runtime
+from grpo_rewards.sandbox.tools import find_tool, installation, output_of, prepare
 
 _FORK_SERVER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "forkserver.py")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 
 _SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/usr/share/zoneinfo")
 _PYTHON_FOLDERS = ("lib", "lib64", "share/zoneinfo")
-_TOOL_FOLDERS = ("bin", "lib", "lib64", "libexec", "include", "conf", "share/nodejs", "*-linux-gnu")
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
@@ -69,11 +64,11 @@ def build_view(runtime: Runtime, packages: Sequence[str], search_path: Sequence[
         fork_server, visible = _FORK_SERVER, []
 
     tools = {name: find_tool(name) for name in runtime.tools}
-    prepared = _prepare(runtime.prepare, tools.values()) if runtime.prepare else ""
+    prepared = prepare(runtime.prepare, tools.values()) if runtime.prepare else ""
     environment = _ENVIRONMENT | {"HOME": scratch, "TMPDIR": scratch}
     environment["PATH"] = os.pathsep.join([*map(os.path.dirname, tools.values()), "/usr/bin"])
     patterns = [*_SYSTEM, *runtime.readable, *(f"{escape(prefix)}/{each}" for each in _PYTHON_FOLDERS)]
-    patterns += [pattern for path in tools.values() for pattern in _installation(path)]
+    patterns += [pattern for path in tools.values() for pattern in installation(path)]
     if libraries := [entry for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(entry)]:
         environment["LD_LIBRARY_PATH"] = ":".join(libraries)
         patterns += [f"{escape(entry)}/lib{name}*.so*" for entry in libraries for name in ("python", "stdc++", "gcc_s")]
@@ -119,72 +114,5 @@ def _describe_interpreter(python: str) -> tuple[str, str, list[str]]:
     source = (
         "import sys; print(getattr(sys, '_base_executable', sys.executable), sys.base_prefix, *sys.path, sep='\\n')"
     )
-    executable, prefix, *import_path = _output([python, "-I", "-c", source]).splitlines()
+    executable, prefix, *import_path = output_of([python, "-I", "-c", source]).splitlines()
     return os.path.realpath(executable), prefix, import_path
-
-
-def find_tool(name: str) -> str:
-    """The real executable behind a command."""
-    path = shutil.which(name)
-    if path is None:
-        raise SandboxError(f"{name} {MISSING_TOOL}")
-    rustup = os.path.join(os.path.dirname(path), "rustup")
-    if os.path.exists(rustup) and os.path.samefile(path, rustup):
-        path = _output([rustup, "which", name]).strip()
-    return os.path.realpath(path)
-
-
-def _installation(tool: str) -> list[str]:
-    home = os.path.dirname(os.path.dirname(tool))
-    if home in (os.path.expanduser("~"), os.path.expanduser("~/.local")):
-        return [escape(tool)]  # Its neighbours are the user's own files.
-    return [escape(tool), *(os.path.join(escape(home), folder) for folder in _TOOL_FOLDERS)]
-
-
-def _prepare(script: str, tools: Iterable[str]) -> str:
-    """Run the script once for these builds of the tools, however many workers ask at once."""
-    import hashlib  # It loads OpenSSL, which most workers never need.
-
-    key = hashlib.sha256(repr([script, *((tool, os.stat(tool).st_mtime) for tool in tools)]).encode()).hexdigest()
-    cache = _cache_folder()
-    folder = os.path.join(cache, key[:16])
-    try:
-        with open(f"{folder}.lock", "w") as lock:
-            fcntl.lockf(lock, fcntl.LOCK_EX)
-            if not os.path.isdir(folder):
-                os.makedirs(f"{folder}.partial", exist_ok=True)
-                _output(["sh", "-ec", script], cwd=f"{folder}.partial")
-                os.rename(f"{folder}.partial", folder)
-    except OSError as error:
-        raise SandboxError(f"cannot write to {cache} ({error}): set XDG_CACHE_HOME to a writable folder") from error
-    return folder
-
-
-def _cache_folder() -> str:
-    """A container's user often has no home folder, or a read-only one."""
-    import tempfile
-
-    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "grpo_rewards")
-    if os.path.isabs(usual):
-        with suppress(OSError):
-            os.makedirs(usual, exist_ok=True)
-        if os.access(usual, os.W_OK | os.X_OK):
-            return usual
-    spare = os.path.join(tempfile.gettempdir(), f"grpo_rewards-cache-{os.geteuid()}")
-    with suppress(OSError):
-        os.mkdir(spare, 0o700)
-    with suppress(OSError):
-        info = os.lstat(spare)  # Anyone could have taken that name.
-        if stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & 0o022:
-            return spare
-    raise SandboxError(f"cannot write to {usual}, and {spare} is not private: set XDG_CACHE_HOME to a writable folder")
-
-
-def _output(command: list[str], cwd: str | None = None) -> str:
-    try:
-        done = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    except OSError as error:
-        raise SandboxError(f"cannot run {command[0]}: {error.strerror}") from error
-    if done.returncode:
-        raise SandboxError(f"{command[0]} failed while the sandbox was being set up: {done.stderr[-500:]}")
-    return done.stdout
