@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from statistics import fmean, median
 
 from grpo_rewards.benchmark import peers
@@ -16,6 +16,7 @@ from grpo_rewards.code.tasks import StdinTest
 from grpo_rewards.errors import UserError
 from grpo_rewards.rewards.code import CodeReward
 from grpo_rewards.sandbox.local import LocalSandbox
+from grpo_rewards.sandbox.streams import Streams
 
 HEADER = ["Workload", "Programs", "Tests", "Runner", "Seconds", "Mean Reward", "Time / Ours"]
 # Name: the number of programs, the range of a row's own number of tests, and how many of them to use.
@@ -99,12 +100,20 @@ def _time_peer(peer: str, batch: Sequence[Sample]) -> tuple[float, float]:
         (each.source, [(test.stdin, test.expected) for test in each.task.tests if isinstance(test, StdinTest)])
         for each in batch
     ]
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as stdin:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as stdin, closing(Streams()) as files:
         stdin.write(marshal.dumps((programs, [entry for entry in sys.path if entry.endswith("-packages")])))
         stdin.seek(0)
-        command = [sys.executable, "-I", "-S", peers.__file__, peer]
+        fds = (files.stdin, files.stdout)
+        command = [sys.executable, "-I", "-S", peers.__file__, peer, *map(str, fds)]
         done = subprocess.run(
-            command, stdin=stdin, capture_output=True, text=True, cwd=folder, env={}, timeout=_PEER_TIMEOUT_SECONDS
+            command,
+            stdin=stdin,
+            capture_output=True,
+            text=True,
+            cwd=folder,
+            env={},
+            pass_fds=fds,
+            timeout=_PEER_TIMEOUT_SECONDS,
         )
     if done.returncode:
         raise UserError(f"{_PEERS[peer]} failed (--no-peers leaves it out): {done.stderr[-500:]}")

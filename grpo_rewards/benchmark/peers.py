@@ -1,7 +1,7 @@
 """Other ways to run the same tests. None of them confines anything.
 
 Run as a script, this times one peer in a process that has loaded nothing else: it reads the programs from standard
-input and writes the seconds and the mean reward.
+input and writes the seconds and the mean reward. Its arguments are the peer and two descriptors of files in memory.
 """
 
 import marshal
@@ -61,9 +61,12 @@ def new_interpreter() -> "Callable[[str, Tests], float]":
 def fork_loop() -> "Callable[[str, Tests], float]":
     """The floor: a bare fork for each test, with no confinement, no limits and no orderly exit."""
     namespace = {"__name__": "__main__", "exit": sys.exit, "quit": sys.exit}
+    stdin, stdout = map(int, sys.argv[2:])
 
     def passes(code: object, given: bytes, wanted: bytes) -> bool:
-        stdin, stdout = posix.memfd_create("in"), posix.memfd_create("out")
+        for fd in (stdin, stdout):
+            posix.ftruncate(fd, 0)
+            posix.lseek(fd, 0, 0)
         posix.pwrite(stdin, given, 0)
         if not (pid := posix.fork()):
             try:
@@ -74,10 +77,7 @@ def fork_loop() -> "Callable[[str, Tests], float]":
                 sys.stdout.flush()
                 posix._exit(0)
         posix.waitpid(pid, 0)
-        output = posix.pread(stdout, posix.fstat(stdout).st_size, 0)
-        posix.close(stdin)
-        posix.close(stdout)
-        return output.split() == wanted.split()
+        return posix.pread(stdout, posix.fstat(stdout).st_size, 0).split() == wanted.split()
 
     def score(source: str, tests: Tests) -> float:
         code = compile(source, "main.py", "exec")
