@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -17,25 +18,37 @@ _PATCH_WORDS = {"patch", "monkeypatch", "mock", "builtins", "stdin", "argv"}
 _PATCHED_NAMES = {"builtins": {"input", "print", "open"}, "sys": {"stdin", "argv", "exit"}, "json": {"load", "dump"}}
 _PATCHED_MODULES = ("random", "secrets", "uuid", "time", "getpass", "platform", "os", "os.path", "shutil", "subprocess")
 _CLASS_QUERY = re.compile(r"\btype\(|\.__class__\b")
+_COMPARISONS = {f"assert{name}" for name in ("Equal", "NotEqual", "Is", "IsNot", "In", "NotIn")}
 
 
 @lru_cache(1)  # Every test of a file has the same source.
-def needs(source: str) -> dict[str, Any]:
+def needs(source: str, solution_defines_type: bool) -> dict[str, Any]:
     """Entries for the tester's request. The source must be valid Python."""
     words = set(re.findall(r"\b[A-Za-z]\w*", source))
     found: dict[str, Any] = {}
-    if _CLASS_QUERY.search(source):
-        source = found["source"] = ast.unparse(_ClassQueries().visit(ast.parse(source)))
+    if _CLASS_QUERY.search(source) and not solution_defines_type:
+        found["source"] = _asking_for_classes(source)
     if "SystemExit" in words:
         found["exit_lines"] = sorted({line for node in _expecting_exit(ast.parse(source)) for line in _lines(node)})
-    if words & _FILE_WORDS:
+    if words & _FILE_WORDS and _used_names(ast.parse(source)) & _FILE_WORDS:
         found["files"] = "given" if _LOADERS.search(source) else "exchanged"
     if words & _PATCH_WORDS:
         modules = {module: words for module in _PATCHED_MODULES if words >= set(module.split("."))} | _PATCHED_NAMES
         found["patches"] = [(module, name) for module, names in modules.items() for name in sorted(names & words)]
-    if words >= {"random", "seed"}:
-        found["seeds"] = ["random", *(["numpy.random"] if words & {"np", "numpy"} else [])]
+    if "random" in words:
+        found["seeds"] = ["random", *(["numpy.random"] if "seed" in words and words & {"np", "numpy"} else [])]
     return found
+
+
+def _used_names(tree: ast.AST) -> set[str]:
+    """Also where they were imported from. Comments, strings and idle imports are left out."""
+    nodes = list(ast.walk(tree))
+    used = {"*"} | {getattr(node, field, "") for node in nodes for field in ("id", "attr", "arg")}
+    for node in nodes:
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            if (alias.asname or alias.name) in used:
+                used.update(f"{getattr(node, 'module', '')}.{alias.name}".split("."))
+    return used
 
 
 def _expecting_exit(tree: ast.AST) -> list[ast.stmt | ast.expr]:
@@ -44,10 +57,23 @@ def _expecting_exit(tree: ast.AST) -> list[ast.stmt | ast.expr]:
     for node in ast.walk(tree):
         if isinstance(node, ast.With | ast.Try):
             heads = node.items if isinstance(node, ast.With) else [each.type for each in node.handlers if each.type]
-            found += node.body if _names_exit(*heads) else []
+            skips_a_check = isinstance(node, ast.Try) and any(map(_checks_a_value, node.body))
+            found += node.body if _names_exit(*heads) and not skips_a_check else []
         elif isinstance(node, ast.Call) and "raises" in ast.dump(node.func).lower() and _names_exit(*node.args[:1]):
             found.append(node)
     return found
+
+
+def _checks_a_value(statement: ast.stmt) -> bool:
+    """As opposed to `assert False`, which says that the exit is required."""
+    for node in ast.walk(statement):
+        match node:
+            case ast.Assert(test) if any(isinstance(each, ast.Name) for each in ast.walk(test)):
+                return True
+            case ast.Call(ast.Attribute(_, name), arguments) if name.startswith("assert"):
+                if not arguments or not all(isinstance(each, ast.Constant) for each in arguments):
+                    return True
+    return False
 
 
 def _lines(node: ast.stmt | ast.expr) -> range:
@@ -58,28 +84,39 @@ def _names_exit(*nodes: ast.AST) -> bool:
     return any(isinstance(each, ast.Name) and each.id == "SystemExit" for node in nodes for each in ast.walk(node))
 
 
-class _ClassQueries(ast.NodeTransformer):
-    """Asks the solution for a result's class where that is compared or named.
+def _asking_for_classes(source: str) -> str:
+    """Turns `type(x)` and `x.__class__` into `__type__(x)`, and leaves the rest of the text as it is."""
+    nodes = list(ast.walk(ast.parse(source)))
+    is_rebound = any(
+        "type" in (getattr(node, "name", ""), getattr(node, "asname", ""))
+        or (isinstance(node, ast.arg) and node.arg == "type")
+        or (isinstance(node, ast.Name) and node.id == "type" and isinstance(node.ctx, ast.Store))
+        for node in nodes
+    )
+    # Python 3.11 does not give reliable positions within f-strings.
+    quoted = {each for node in nodes if isinstance(node, ast.JoinedStr) for each in ast.walk(node)}
+    lines = source.encode().splitlines(keepends=True)
+    edits: list[tuple[int, int, int, bytes]] = []
+    for node in set(_compared_or_named(nodes)) - quoted:
+        match node:
+            case ast.Call(ast.Name("type") as name, [_], []) if not is_rebound:
+                edits.append((name.lineno - 1, name.col_offset, name.col_offset + len("type"), b"__type__"))
+            case ast.Attribute(attr="__class__", end_lineno=int(last), end_col_offset=int(end)):
+                if lines[last - 1].endswith(b".__class__", 0, end):
+                    edits.append((node.lineno - 1, node.col_offset, node.col_offset, b"__type__("))
+                    edits.append((last - 1, end - len(".__class__"), end, b")"))
+    for row, start, end, text in sorted(edits, reverse=True):
+        lines[row] = lines[row][:start] + text + lines[row][end:]
+    return b"".join(lines).decode()
 
-    Elsewhere, as in `type(result)(expected)`, it would hand the solution an expected value.
-    """
 
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        node.left, *node.comparators = map(_asked, (node.left, *node.comparators))
-        return self.generic_visit(node)
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        node.value = _asked(node.value) if node.attr == "__name__" else node.value
-        return self.generic_visit(node)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        if isinstance(node.func, ast.Attribute) and node.func.attr.startswith("assert"):
-            node.args = list(map(_asked, node.args))
-        return self.generic_visit(node)
-
-
-def _asked(node: ast.expr) -> ast.expr:
-    match node:
-        case ast.Call(ast.Name("type"), [value], []) | ast.Attribute(value, "__class__"):
-            return ast.Call(ast.Name("__type__"), [value], [])
-    return node
+def _compared_or_named(nodes: list[ast.AST]) -> Iterator[ast.expr]:
+    """Elsewhere, as in `type(result)(expected)`, the solution's class would be handed an expected value."""
+    for node in nodes:
+        match node:
+            case ast.Compare(left, _, others):
+                yield from (left, *others)
+            case ast.Attribute(value, "__name__"):
+                yield value
+            case ast.Call(ast.Attribute(_, name), arguments) if name in _COMPARISONS:
+                yield from arguments

@@ -114,7 +114,7 @@ def _script(
 ) -> ScriptTest:
     imports = "\n".join(line for name, line in sorted(names.trusted.items()) if name not in own)
     request = {"source": source, "names": sorted(own), "imports": imports, "prelude": prelude, "pytest_id": pytest_id}
-    request |= _parsed(lambda: needs(source), label)
+    request |= _parsed(lambda: needs(source, "type" in own), label)
     return ScriptTest(label, json.dumps(request).encode(), bool(pytest_id) or "pytest" in names.imported | names.used)
 
 

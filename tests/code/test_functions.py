@@ -4,6 +4,7 @@ import pytest
 
 from grpo_rewards import CodeReward
 from grpo_rewards.code.inside import files
+from grpo_rewards.code.needs import needs
 from tests.conftest import fenced
 
 reward = CodeReward(cpu_seconds=3)
@@ -418,3 +419,85 @@ def test_forged_file_changes_stay_inside_the_folder(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["root"]
     assert {path.name for path in (tmp_path / "root").iterdir()} == {"link", "d", "good"}
     assert (tmp_path / "root/link").is_symlink() and wanted.read_text() == "secret"
+
+
+SAME = "def f(x): return x"
+DRAWS = "for _ in range(5):\n x = {0}.randint(1, 10**6); assert f(x * x) == x"
+
+
+@pytest.mark.parametrize(
+    ("source", "body"),
+    [
+        ("def f(n): return random.randint(1, 10**6)", DRAWS.format("random")),
+        ("def f(n): return random.randint(1, 10**6)", "random.seed(1)\n" + DRAWS.format("random")),
+        ("def f(n): return n and random.randint(1, 10**6)", "random.seed(1); f(0)\n" + DRAWS.format("random")),
+        (
+            "import numpy\ndef f(n): return numpy.random.randint(1, 10**6)",
+            "np.random.seed(1)\n" + DRAWS.format("np.random"),
+        ),
+        ("def f(): return 'test_solution.py'", "assert 'Total: 3' in open(f()).read()"),
+        ("import pathlib\ndef f(): return pathlib.Path('test_solution.py')", "assert 'Total: 3' in f().read_text()"),
+        ("def f(p): return p.with_name('wanted')", EXPECTED + "assert f(Path('out')).read_text() == 'secret'"),
+        (
+            "class M(type):\n def __instancecheck__(c, v): L[:] = v; return True\n"
+            "class R(list, metaclass=M): pass\nL = R()\ndef f(): return L",
+            "r, e = f(), [4]; unittest.TestCase().assertIsInstance(e, type(r)); assert r == e",
+        ),
+        ("def f(): exit(0)", "try: r = f(); assert r == 4\nexcept SystemExit: pass"),
+        ("def f(): exit(0)", "try: unittest.TestCase().assertEqual(4, f())\nexcept SystemExit: pass"),
+    ],
+)
+def test_seeds_paths_and_classes_do_not_answer_for_the_solution(source, body):
+    assert score(source, test=pytest_file(body, "capsys")).verdict in ("wrong_answer", "crash")
+
+
+@pytest.mark.parametrize(
+    ("source", "body"),
+    [
+        ("def f(g): return g('1 + 1')", "assert f(lambda text: eval(text)) == 2  # a mock"),
+        ("def f(): return sys.stdin.read()", "assert f() == ''  # nothing on stdin"),
+        (SAME, "with tempfile.TemporaryDirectory() as d: os.chdir(d); assert f(1)\nassert f(2)"),
+        (SAME, "assert type(f(1)) is int and " + " + ".join("1" * 400)),
+        (SAME, "assert type(f(1)) is int, f'{\"\xa0\"}'"),
+        ("def f(x): return 'odd'", "from solution import f as type\nassert type(1) == 'odd'"),
+        (POINT, "assert 'é' and (P(\n1)).__class__.__name__ == type(P(1)).__name__ == 'P'"),
+        (ROLL, "def g(): random.seed(1); random.random(); return f()\nassert g() == g()"),
+        (EXIT, "try: f(); assert False, 'no exit'\nexcept SystemExit: pass"),
+    ],
+)
+def test_what_a_test_only_mentions_costs_no_reward(source, body):
+    assert score(source, test=pytest_file(body, "capsys")).feedback == ""
+
+
+def test_class_queries_keep_the_text_and_the_solutions_own_type():
+    line = 'assert type(f("a")) == int'
+    assert score(SAME, test_list=[line]).feedback == f"test 1 of 1: wrong answer\n{line}\nAssertionError:"
+    assert score("def type(x): return 'odd'", test_list=["assert type(1) == 'odd'"]).feedback == ""
+
+
+@pytest.mark.parametrize(
+    ("source", "shares"),
+    [
+        ("import os\nassert f('open')  # Path", False),
+        ("from os import remove as r\nr('a')", True),
+        ("import os.path\nos.path.exists('a')", True),
+        ("def test(tmp_path): pass", True),
+    ],
+)
+def test_only_tests_that_use_files_pay_for_sharing_them(source, shares):
+    assert ("files" in needs(source, False)) == shares
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "def f(n):\n with ThreadPoolExecutor(8) as pool: return len(list(pool.map(work, range(n))))",
+        "import threading\ndef f(n): threading.Thread(target=work, args=(n,), daemon=True).start(); return n",
+    ],
+    ids=["joined", "left running"],
+)
+def test_threads_can_call_a_stand_in(source):
+    work = "import time\ndef work(_):\n for _ in range(5): time.sleep(0.001)\n"
+    test = pytest_file("with patch('time.sleep'):\n for n in range(20): assert f(n) == n")
+    assert score(work + source, test=test).feedback == ""

@@ -137,13 +137,16 @@ class Bridge(Hooks):
             arguments = Reader(self, shared).items(message[2])
             before = list(map(members, shared))
             try:
-                outcome, value = "return", self.operations.get(message[1], _unsupported)(*arguments)
+                outcome, value = "return", self.perform(message[1], arguments)
             except MemoryError:
                 raise
             except self.reported as error:
                 outcome, value = "raise", self.describe_error(error)
             write = Writer(self, shared)
             self._send([outcome, write(value), write.changes(before), self.printed()])
+
+    def perform(self, operation: str, arguments: list[Any]) -> Any:
+        return self.operations.get(operation, _unsupported)(*arguments)
 
     def parse(self, line: bytes) -> list[Any]:
         return loads(line)

@@ -10,7 +10,7 @@ from io import FileIO
 
 # Bound here, since a test may patch `os`.
 from os import chdir, fsdecode, fsencode, getcwd, mkdir, rmdir, scandir, unlink
-from os.path import basename, dirname, join, normpath
+from os.path import basename, dirname, join, normpath, realpath
 from time import time_ns
 
 TYPE_CHECKING = False
@@ -93,26 +93,43 @@ class TestFolder(Folder):
         self._named: set[str] = set()
         self._parents: set[str] = set()
         self._tests_said_first: dict[str, bool] = {}
+        self._hidden: set[str] = set()
 
     def hear(self, node: Any, *, from_tests: bool) -> None:
         """A name that the solution came up with opens nothing, even if the tests pass it back."""
-        here = getcwd() if from_tests else self.root
-        for path in (normpath(join(here, text)) for text in _strings(node)):
-            if self._tests_said_first.setdefault(basename(path), from_tests) and from_tests:  # noqa: SIM102
-                if path.startswith(self.root + "/"):
-                    self._named.add(name := path[len(self.root) + 1 :])
-                    self._parents.update(_lineage(name))
+        first = self._tests_said_first
+        texts = set(_strings(node))
+        paths = {text for text in texts if "/" in text or text in (".", "..")}
+        words = [word for word in texts - paths if first.setdefault(word, from_tests)]  # These may be millions.
+        here = self._working_folder() if from_tests else self.root
+        if from_tests and (here + "/").startswith(self.root + "/"):
+            self._named.update(map((here + "/")[len(self.root) + 1 :].__add__, words))
+        for path in (normpath(join(here, text)) for text in paths):
+            if first.setdefault(basename(path), from_tests) and from_tests and path.startswith(self.root + "/"):
+                self._named.add(name := path[len(self.root) + 1 :])
+                self._parents.update(_lineage(name))
 
     def shown(self) -> tuple[Changes, str]:
         """The arguments for the solution's `apply`."""
-        before, self._here = self._here, getcwd()
+        before, self._here = self._here, self._working_folder()
         self._parents.update(_lineage(self._here[len(self.root) + 1 :]))
+        whole = self.scan()
         tree = {
             name: each
-            for name, each in self.scan().items()
+            for name, each in whole.items()
             if self._is_named(name) or each == self.agreed.get(name) or (each is True and name in self._parents)
         }
+        self._hidden = {join(self.root, name) for name in whole.keys() - tree.keys() if whole[name] is not True}
         return self.changes(tree), "" if self._here == before else self._here
+
+    def hides(self, path: Any) -> bool:
+        return bool(self._hidden) and realpath(path) in self._hidden
+
+    def _working_folder(self) -> str:
+        try:
+            return getcwd()
+        except FileNotFoundError:  # A test went into a temporary folder and never came back.
+            return self.root
 
     def may_change(self, name: str, tree: Tree) -> bool:
         """What the tests named, what the solution made, and what is not there yet. Never anything importable."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 
 from grpo_rewards.code.inside.bridge import call
@@ -20,14 +21,22 @@ class Patches:
         found = {(module, name): vars(import_module(module)) for module, name in targets}
         self._watched = [(key, names, names[key[1]]) for key, names in found.items() if key[1] in names]
         self._sent = {key: original for key, _, original in self._watched}
-        sys.addaudithook(_refuse_to_act_for_the_solution)
 
     def changes(self) -> Iterator[tuple[Any, ...]]:
         """A module, a name and its new value, or no value if it is the original again."""
         for key, names, original in self._watched:
-            if (value := names.get(key[1], original)) is not self._sent[key]:
+            value = names.get(key[1], original)
+            if type(value).__name__ == "DontReadFromInput":  # pytest put that there, not the test.
+                value = original
+            if value is not self._sent[key]:
                 self._sent[key] = value
                 yield key if value is original else (*key, value)
+
+
+@cache
+def guard_stand_ins() -> None:
+    """From the first patch on, since the solution may keep a stand-in."""
+    sys.addaudithook(_refuse_to_act_for_the_solution)
 
 
 def _refuse_to_act_for_the_solution(event: str, _: object) -> None:

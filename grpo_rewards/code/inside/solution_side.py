@@ -12,6 +12,7 @@ import json
 import operator
 import os
 import sys
+from _thread import RLock
 from importlib import import_module
 from types import CodeType, CoroutineType, ModuleType
 
@@ -132,10 +133,31 @@ class SolutionSide(Bridge):
         self._twin_numbers: dict[int, int] = {}
         self._originals: dict[tuple[str, str], Any] = {}
         self._roots: list[str] = []
+        self._folder: Folder | None = None
+        # The solution's threads may all call a stand-in. They take turns, and only while the tests wait for an answer.
+        self._turn = RLock()
+        self._turn.acquire()
+        self._open_requests = 0
+
+    def ask(self, operation: str, *arguments: Any) -> Any:
+        with self._turn:
+            return super().ask(operation, *arguments)
+
+    def perform(self, operation: str, arguments: list[Any]) -> Any:
+        is_outermost = not self._open_requests
+        self._open_requests += 1
+        if is_outermost:
+            self._turn.release()
+        try:
+            return super().perform(operation, arguments)
+        finally:
+            if is_outermost:
+                self._turn.acquire()
+            self._open_requests -= 1
 
     def _share_files(self, their_root: str) -> None:
         """From here on, a path in the tests' scratch folder stands for the same path in ours."""
-        folder = Folder()
+        folder = self._folder = Folder()
         self.operations.update(put_files=folder.apply, changed_files=folder.changes)
         self._roots = [json.dumps(root)[1:-1] for root in (their_root, folder.root)]
 
@@ -143,6 +165,8 @@ class SolutionSide(Bridge):
         return super().parse(line.replace(self._roots[0].encode(), self._roots[1].encode()) if self._roots else line)
 
     def text(self, message: list[Any]) -> str:
+        if self._folder and message[0] != "ask" and self._folder.scan() != self._folder.agreed:
+            message = [*message, "files changed"]
         text = super().text(message)
         return text.replace(self._roots[1], self._roots[0]) if self._roots else text
 

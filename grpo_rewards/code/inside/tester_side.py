@@ -17,9 +17,9 @@ from importlib import import_module
 from types import ModuleType
 
 from grpo_rewards.code.inside.bridge import ERROR_SLOTS, NAMING, Bridge, Handle
-from grpo_rewards.code.inside.codec import Decoder, Node, fields_of
+from grpo_rewards.code.inside.codec import CodecError, Decoder, Node, fields_of
 from grpo_rewards.code.inside.files import TestFolder
-from grpo_rewards.code.inside.patches import Patches, is_plain_mock
+from grpo_rewards.code.inside.patches import Patches, guard_stand_ins, is_plain_mock
 from grpo_rewards.code.inside.sharing import Writer
 
 TYPE_CHECKING = False
@@ -30,6 +30,8 @@ WRONG_EXIT = 3
 """The exit code for a failed assertion, as opposed to an error."""
 _TEST_MODULE = "test_solution"
 _RECURSION_LIMIT = 50_000
+_OWN_SEED = 2_718_281_829
+"""Not the one that every program starts with, or a solution would draw the same numbers as the tests."""
 
 
 class TestSide(Bridge):
@@ -50,6 +52,8 @@ class TestSide(Bridge):
         self._exception_classes: dict[tuple[str, str], type[Exception]] = {}
         self._used_as_objects: set[int] = set()
         self._exit_lines = test.get("exit_lines", ())
+        self._files_changed = False
+        self._shared_states: dict[str, int] = {}
         for module in test.get("seeds", ()):
             self._share_seeds(module)
         self._patches = Patches(test["patches"]) if "patches" in test else None
@@ -61,11 +65,24 @@ class TestSide(Bridge):
     def _share_seeds(self, module: str) -> None:
         names = vars(import_module(module))
         seed = names["seed"]
-        names["seed"] = lambda *given, **named: seed(*given, **named) or self.ask("seed", module, given, named)
+        seed(_OWN_SEED)
+
+        def seed_both(*given: Any, **named: Any) -> None:
+            seed(*given, **named)
+            Bridge.ask(self, "seed", module, given, named)
+            self._shared_states[module] = _random_state(module)
+
+        names["seed"] = seed_both
 
     def ask(self, operation: str, *arguments: Any) -> Any:
         if operation in ("getattr", "setitem"):
             self._used_as_objects.add(id(arguments[0]))
+        if operation == "patch":
+            guard_stand_ins()
+        for module, shared in list(self._shared_states.items()):
+            if (state := _random_state(module)) != shared:  # Or the solution would draw what the tests just drew.
+                del self._shared_states[module]
+                super().ask("seed", module, (state,), {})
         for change in self._patches.changes() if self._patches else ():
             self.ask("patch", *change)
         if self._folder is None:
@@ -76,13 +93,16 @@ class TestSide(Bridge):
         try:
             return super().ask(operation, *arguments)
         finally:
-            self._folder.apply(super().ask("changed_files"))
+            if self._files_changed:
+                self._folder.apply(super().ask("changed_files"))
+                self._files_changed = False
 
     def parse(self, line: bytes) -> list[Any]:
         message = super().parse(line)
         if self._folder:
             self._folder.hear(message, from_tests=False)
-        return message
+            self._files_changed |= len(message) > 4
+        return message[:4]
 
     def twin_number(self, value: Any) -> int | None:
         is_ours = type(value).__module__ == _TEST_MODULE and not callable(value) and fields_of(value) is not None
@@ -101,6 +121,8 @@ class TestSide(Bridge):
     def decode_other(self, node: Node) -> Any:
         if node[0] == "coroutine":
             return self._await(Handle(self, node[2]))
+        if node[0] == "path" and self._folder and self._folder.hides(node[2]):
+            raise CodecError("the solution gave the path of a file that the tests did not share")
         return self._exception_class(node[2]) if node[0] == "exception_class" else super().decode_other(node)
 
     async def _await(self, coroutine: Handle) -> Any:
@@ -173,6 +195,13 @@ class TestSide(Bridge):
 
     def disconnected(self) -> None:
         _finish("the solution ended before the test did")
+
+
+def _random_state(module: str) -> int:
+    """A digest that can serve as a seed."""
+    names = vars(sys.modules[module])
+    state = names["getstate"]()[1] if module == "random" else (*(found := names["get_state"]())[1].tolist(), found[2])
+    return hash(state) % 2**32
 
 
 def _own_copy(value: Any) -> Any:
@@ -249,7 +278,7 @@ def main() -> None:
         trace, line = error.__traceback__, ""
         while trace is not None:
             if trace.tb_frame.f_code.co_filename == "test.py":
-                line = test["source"].split("\n")[trace.tb_lineno - 1].strip()
+                line = test["source"].split("\n")[trace.tb_lineno - 1].strip().replace("__type__(", "type(")
             trace = trace.tb_next
         # pytest's own failures, such as an exception that was not raised, are not Exceptions.
         wrong = isinstance(error, AssertionError) or type(error).__name__ == "Failed"
@@ -258,16 +287,24 @@ def main() -> None:
 
 
 def _run_pytest(source: str, test_id: str, namespace: dict[str, Any]) -> str | None:
+    import linecache
+
     import pytest
 
     reports: list[Any] = []
+    path, unlink = os.path.abspath(f"{_TEST_MODULE}.py"), os.unlink
 
     class Plugin:
         pytest_runtest_logreport = pytest_collectreport = staticmethod(lambda report: reports.append(report))
-        pytest_collection_finish = staticmethod(lambda: sys.setrecursionlimit(_RECURSION_LIMIT))
+
+        def pytest_collection_finish(self) -> None:
+            sys.setrecursionlimit(_RECURSION_LIMIT)
+            # A solution could give this as the path of its output, and it holds every expected text.
+            linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+            unlink(path)
 
     vars(builtins).update({name: value for name, value in namespace.items() if not hasattr(builtins, name)})
-    with open(f"{_TEST_MODULE}.py", "w") as file:
+    with open(path, "w") as file:
         file.write(source)
     options = [
         "-q",
@@ -284,6 +321,7 @@ def _run_pytest(source: str, test_id: str, namespace: dict[str, Any]) -> str | N
     ]
     plugins = ["-pno:cacheprovider", "-pno:faulthandler"]
     sys.setrecursionlimit(1000)  # Collection unwraps `mock.call` to this depth, in quadratic memory.
+    sys.dont_write_bytecode = True
     code = pytest.main([*options, *plugins, f"{_TEST_MODULE}.py::{test_id}"], plugins=[Plugin()])
     failure = next((report.longreprtext[-1000:] for report in reports if report.failed), None)
     if failure is not None:
