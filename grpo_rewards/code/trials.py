@@ -73,7 +73,7 @@ class Trials:
         solution = Job(self._source, self._limits, self._prelude, runtime)
         # The tests get room of their own, so that a tight limit is never spent on them.
         limits = Limits(max(self._limits.cpu_seconds, Limits().cpu_seconds), max(self._limits.memory_mb, 1024))
-        main = f"from {_INSIDE}.tester_side import main; main()"
+        main = f"from {_INSIDE}.tester import main; main()"
         return Job(
             main, limits, test.request, _tester_runtime(test.needs_pytest, b"numpy" in test.request), partner=solution
         )
@@ -181,6 +181,6 @@ def _tester_runtime(pytest: bool, numpy: bool) -> Runtime:
     return Runtime(
         preload=("math", *("pytest",) * pytest, *("numpy",) * numpy),
         packages=_PYTEST_PACKAGES if pytest else (),
-        library=library_of(*(f"{_INSIDE}.{name}" for name in (*_BOTH_SIDES, "patches", "tester_side"))),
+        library=library_of(*(f"{_INSIDE}.{name}" for name in (*_BOTH_SIDES, "patches", "tester_side", "tester"))),
         environment=(("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1"),),
     )

@@ -1,20 +1,13 @@
-"""Runs one test of a data set against a solution in another process. It exits with 0 only if the test passed.
-
-Standard input holds the test as JSON: a `prelude` and the `source` to run, the `imports` and solution `names` that it
-lacks, and, for a test that needs pytest itself, its `pytest_id`. The `needs` module adds what few tests need.
-"""
+"""The tests' end of the bridge: what a solution may ask of them, and how its answers and errors arrive."""
 
 from __future__ import annotations
 
-import builtins
-import collections
 import io
 import json
 import os
 import re
 import sys
 from importlib import import_module
-from types import ModuleType
 
 from grpo_rewards.code.inside.bridge import ERROR_SLOTS, NAMING, Bridge, Handle
 from grpo_rewards.code.inside.codec import CodecError, Decoder, Node, fields_of
@@ -28,8 +21,7 @@ if TYPE_CHECKING:
 
 WRONG_EXIT = 3
 """The exit code for a failed assertion, as opposed to an error."""
-_TEST_MODULE = "test_solution"
-_RECURSION_LIMIT = 50_000
+TEST_MODULE = "test_solution"
 _OWN_SEED = 2_718_281_829
 """Not the one that every program starts with, or a solution would draw the same numbers as the tests."""
 
@@ -57,7 +49,7 @@ class TestSide(Bridge):
         for module in test.get("seeds", ()):
             self._share_seeds(module)
         self._patches = Patches(test["patches"]) if "patches" in test else None
-        self._folder = TestFolder(f"{_TEST_MODULE}.py", test["files"] == "exchanged") if "files" in test else None
+        self._folder = TestFolder(f"{TEST_MODULE}.py", test["files"] == "exchanged") if "files" in test else None
         if self._folder:
             sys.path.remove(self._folder.root)
             super().ask("share_files", self._folder.root)
@@ -105,7 +97,7 @@ class TestSide(Bridge):
         return message[:4]
 
     def twin_number(self, value: Any) -> int | None:
-        is_ours = type(value).__module__ == _TEST_MODULE and not callable(value) and fields_of(value) is not None
+        is_ours = type(value).__module__ == TEST_MODULE and not callable(value) and fields_of(value) is not None
         return self.lend(value) if is_ours else None
 
     def twin(self, class_name: str, number: int) -> Any:
@@ -149,8 +141,8 @@ class TestSide(Bridge):
     def _expected_exit(self, code: str) -> type[BaseException]:
         """Any other exit ends the test here, where no `except` can swallow it."""
         frame: Any = sys._getframe()
-        while frame.f_globals.get("__name__") != _TEST_MODULE or frame.f_lineno not in self._exit_lines:
-            frame = frame.f_back or _finish(f"the solution called exit({code[:500]})")
+        while frame.f_globals.get("__name__") != TEST_MODULE or frame.f_lineno not in self._exit_lines:
+            frame = frame.f_back or finish(f"the solution called exit({code[:500]})")
         return SystemExit
 
     def _exception_class(self, lineage: list[list[str]]) -> type[Exception]:
@@ -194,7 +186,7 @@ class TestSide(Bridge):
         sys.stdout.write(printed)
 
     def disconnected(self) -> None:
-        _finish("the solution ended before the test did")
+        finish("the solution ended before the test did")
 
 
 def _random_state(module: str) -> int:
@@ -227,108 +219,6 @@ def _harmless_attribute(value: Any, name: str) -> Any:
     raise AttributeError(f"the sandbox does not show {type(value).__name__}.{name} to the solution")
 
 
-class SolutionModule(ModuleType):
-    """What `import solution` gives the tests."""
-
-    def __init__(self, bridge: TestSide, starred: list[str]) -> None:
-        """A star import brings only the names that the tests lack, so it cannot replace one of theirs."""
-        super().__init__("solution")
-        vars(self).update(_bridge=bridge, __all__=starred)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._bridge.ask("patch", "solution", name, value)
-
-    def __delattr__(self, name: str) -> None:
-        self._bridge.ask("patch", "solution", name)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name not in (found := self._bridge.ask("get", [name])):
-            raise AttributeError(f"the solution does not define {name}")
-        return found[name]
-
-
-def _type(bridge: TestSide, value: Any) -> Any:
-    if type(value) is not Handle:
-        return type(value)
-    return bridge.ask("type", value) if value.__class__ is Handle else value.__class__
-
-
-def main() -> None:
-    test = json.loads(os.read(0, os.fstat(0).st_size))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # A test may hand `sys.stdin` to the solution.
-    sys.stdout = io.StringIO()
-    sys.setrecursionlimit(_RECURSION_LIMIT)
-    try:
-        bridge = TestSide(test)
-        answer = bridge.ask("get", test["names"])
-        found = {name: answer[name] for name in test["names"] if name in answer}
-        if not found and (missing := set(test["names"]) - set(collections.__all__)):
-            _finish(f"the solution does not define {', '.join(sorted(missing))}")
-        sys.modules["solution"] = SolutionModule(bridge, list(found))
-        namespace: dict[str, Any] = {"__name__": _TEST_MODULE, "__type__": lambda value: _type(bridge, value)}
-        exec(test["imports"], namespace)
-        namespace.update({name: getattr(collections, name) for name in test["names"] if name in collections.__all__})
-        if test["prelude"]:
-            exec(compile(test["prelude"], "prompt.py", "exec", dont_inherit=True), namespace)
-        namespace.update(found)
-        if test["pytest_id"]:
-            _finish(_run_pytest(test["source"], test["pytest_id"], namespace))
-        exec(compile(test["source"], "test.py", "exec", dont_inherit=True), namespace)
-    except BaseException as error:
-        trace, line = error.__traceback__, ""
-        while trace is not None:
-            if trace.tb_frame.f_code.co_filename == "test.py":
-                line = test["source"].split("\n")[trace.tb_lineno - 1].strip().replace("__type__(", "type(")
-            trace = trace.tb_next
-        # pytest's own failures, such as an exception that was not raised, are not Exceptions.
-        wrong = isinstance(error, AssertionError) or type(error).__name__ == "Failed"
-        _finish(f"{line[:500]}\n{type(error).__name__}: {str(error)[:500]}", wrong=wrong)
-    _finish(None)
-
-
-def _run_pytest(source: str, test_id: str, namespace: dict[str, Any]) -> str | None:
-    import linecache
-
-    import pytest
-
-    reports: list[Any] = []
-    path, unlink = os.path.abspath(f"{_TEST_MODULE}.py"), os.unlink
-
-    class Plugin:
-        pytest_runtest_logreport = pytest_collectreport = staticmethod(lambda report: reports.append(report))
-
-        def pytest_collection_finish(self) -> None:
-            sys.setrecursionlimit(_RECURSION_LIMIT)
-            # A solution could give this as the path of its output, and it holds every expected text.
-            linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-            unlink(path)
-
-    vars(builtins).update({name: value for name, value in namespace.items() if not hasattr(builtins, name)})
-    with open(path, "w") as file:
-        file.write(source)
-    options = [
-        "-q",
-        "-x",
-        "--tb=line",
-        "--assert=plain",
-        "--capture=sys",
-        "-c",
-        os.devnull,
-        "--rootdir=.",
-        "--confcutdir=.",
-        "--noconftest",
-        "--import-mode=importlib",  # The others put this folder on the import path.
-    ]
-    plugins = ["-pno:cacheprovider", "-pno:faulthandler"]
-    sys.setrecursionlimit(1000)  # Collection unwraps `mock.call` to this depth, in quadratic memory.
-    sys.dont_write_bytecode = True
-    code = pytest.main([*options, *plugins, f"{_TEST_MODULE}.py::{test_id}"], plugins=[Plugin()])
-    failure = next((report.longreprtext[-1000:] for report in reports if report.failed), None)
-    if failure is not None:
-        _finish(failure, wrong=True)
-    return None if code == 0 else f"pytest ended with {code!r}"
-
-
-def _finish(failure: str | None, *, wrong: bool = False) -> NoReturn:
+def finish(failure: str | None, *, wrong: bool = False) -> NoReturn:
     os.write(1, (failure or "").encode(errors="replace"))
     os._exit(0 if failure is None else WRONG_EXIT if wrong else 1)
