@@ -64,10 +64,8 @@ def start_up():
             all_pass(CodeReward(sandbox=sandbox), batch)
             memory = [each.memory_full_info() for each in psutil.Process().children(recursive=True)]
             sizes = [f"{sum(getattr(each, kind) for each in memory) / 1e6:.1f}" for kind in ("uss", "pss", "rss")]
-            rows.append([name, str(len(memory) - 1), *sizes])
-    print(
-        markdown_table(["A worker after", "Fork servers", "Private MB", "Proportional MB", "Resident MB"], rows), "\n"
-    )
+            rows.append([name, str(len(memory)), *sizes])
+    print(markdown_table(["A worker after", "Processes", "Private MB", "Proportional MB", "Resident MB"], rows), "\n")
 
 
 def scaling(dataset, count, repeats):
