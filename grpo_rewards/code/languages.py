@@ -1,9 +1,8 @@
 """The languages that programs may be written in, one row each."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from grpo_rewards.sandbox.protocol import Files, Runtime
 
@@ -32,20 +31,23 @@ class Language:
 # A module that the server has not loaded is imported again for every test, and one that it has makes every fork
 # dearer. So there are a few servers, and a program goes to the smallest that has what it imports.
 _LEAN = ("math", "os", "io", "collections", "itertools", "heapq", "bisect", "functools", "operator", "__future__")
-_COMMON = (*_LEAN, "re", "string", "typing", "random", "copy", "array")
+_COMMON = (*_LEAN, "re", "string", "typing", "random", "copy", "array", "enum", "contextlib")
 _FULL = (*_COMMON, "threading", "queue", "decimal", "fractions", "datetime", "statistics", "dataclasses", "json")
-_TIERS = ((), _LEAN, _COMMON, _FULL, (*_FULL, "numpy"))
+_BROAD = (
+    *_FULL,
+    *("unittest", "doctest", "logging", "argparse", "traceback", "inspect", "ast", "pprint", "textwrap", "difflib"),
+    *("pathlib", "tempfile", "shutil", "csv", "calendar", "hashlib", "base64", "uuid"),
+)
+_TIERS = ((), _LEAN, _COMMON, _FULL, _BROAD)
 _IMPORT_LINE = re.compile(r"\b(?:from +([\w.]{1,80}) +import\b|import +([\w., ]{1,300}))")
 
 
-def python_runtime(source: str, base: Runtime = Runtime()) -> Runtime:  # noqa: B008
-    names = set(re.findall(r"\w+", " ".join(map(" ".join, _IMPORT_LINE.findall(source))))).intersection(_TIERS[-1])
-    return _preloading(base, next(tier for tier in _TIERS if names.issubset(tier)))
-
-
-@lru_cache
-def _preloading(base: Runtime, tier: tuple[str, ...]) -> Runtime:
-    return base._replace(preload=tuple(dict.fromkeys((*base.preload, *tier))))
+def python_runtime(source: str, packages: Sequence[str] = ()) -> Runtime:
+    """Those of the sandbox's `packages` that the program imports are loaded too."""
+    names = set(re.findall(r"\w+", " ".join(map(" ".join, _IMPORT_LINE.findall(source)))))
+    used = tuple(package for package in packages if package in names)
+    wanted = names.intersection(_BROAD).union(_FULL if used else ())
+    return Runtime(preload=next(tier for tier in _TIERS if wanted.issubset(tier)) + used)
 
 
 _GCC = ("-O2", "-DONLINE_JUDGE", "-w", "-pipe")
@@ -80,7 +82,7 @@ def _java_command(files: Files, heap_mb: int) -> tuple[str, ...]:
     return ("java", *_JVM_OPTIONS, "-Xss256m", "-Xms16m", f"-Xmx{heap_mb}m", "-DONLINE_JUDGE=true", "-cp", ".", name)
 
 
-PYTHON = Language("python", ("python", "py", "python3", "py3", "pypy", "pypy3"), 3, "print(42)", runtime=python_runtime)
+PYTHON = Language("python", ("python", "py", "python3", "py3", "pypy", "pypy3"), 3, "print(42)")
 _OTHERS = (
     Language(
         "cpp",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from grpo_rewards.code.languages import PYTHON, Language
+from grpo_rewards.code.languages import PYTHON, Language, python_runtime
 from grpo_rewards.errors import SandboxError
 from grpo_rewards.sandbox.base import Sandbox
 from grpo_rewards.sandbox.protocol import MIB, MISSING_TOOL, Files, Job, Limits, Result, Status
@@ -24,11 +24,13 @@ class Program:
     files: Files = ()
     error: str | None = None
     """Why it did not compile."""
+    packages: Sequence[str] = ()
+    """Those that the sandbox offers."""
 
     def job(self, limits: Limits) -> Job:
+        if self.language is PYTHON:
+            return Job(self.source, limits, runtime=python_runtime(self.source, self.packages))
         language, runtime = self.language, self.language.runtime(self.source)
-        if language is PYTHON:
-            return Job(self.source, limits, runtime=runtime)
         if language.run is None:
             return Job(self.files[0][1], limits, runtime=runtime)
         command = language.run(self.files, max(16, int(_HEAP_SHARE * limits.memory_mb)))
@@ -40,7 +42,7 @@ def build(sources: Sequence[tuple[Language, str]], sandbox: Sandbox, num_paralle
     distinct = dict.fromkeys(pair for pair in sources if pair[0].compilers)
     built = sandbox.run_series([_compiling(*pair) for pair in distinct], num_parallel)
     programs = {pair: attempts[-1] for pair, attempts in zip(distinct, built, strict=True)}
-    return [programs[pair] if pair[0].compilers else Program(*pair, _saved(*pair)) for pair in sources]
+    return [programs.get(pair) or Program(*pair, _saved(*pair), packages=sandbox.packages) for pair in sources]
 
 
 def _saved(language: Language, source: str) -> Files:

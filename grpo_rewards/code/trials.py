@@ -21,6 +21,7 @@ _INSIDE = "grpo_rewards.code.inside"
 _BOTH_SIDES = ("codec", "sharing", "bridge", "files")
 # Functions may use these without importing them, but only those that mention one pay for their modules.
 _DEAR_NAMES = {"random", "typing", *typing.__all__} - {"Counter", "OrderedDict"}
+_DEAR_IN_TESTS = ("numpy", "unittest", "unittest.mock")
 _SEARCHED_CHARACTERS = 100_000
 _CHECKER_LIMITS = Limits(cpu_seconds=30, memory_mb=2048)
 _PYTEST_PACKAGES = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py")
@@ -74,9 +75,8 @@ class Trials:
         # The tests get room of their own, so that a tight limit is never spent on them.
         limits = Limits(max(self._limits.cpu_seconds, Limits().cpu_seconds), max(self._limits.memory_mb, 1024))
         main = f"from {_INSIDE}.tester import main; main()"
-        return Job(
-            main, limits, test.request, _tester_runtime(test.needs_pytest, b"numpy" in test.request), partner=solution
-        )
+        dear = tuple(name for name in _DEAR_IN_TESTS if name.encode() in test.request)
+        return Job(main, limits, test.request, _tester_runtime(test.needs_pytest, dear), partner=solution)
 
     def read(self, index: int, result: Result) -> Outcome | Then[Outcome]:
         test = self._task.tests[index]
@@ -177,10 +177,10 @@ def _function_runtime(script: Runtime, pytest: bool, is_dear: bool) -> Runtime:
 
 
 @cache
-def _tester_runtime(pytest: bool, numpy: bool) -> Runtime:
+def _tester_runtime(pytest: bool, dear: tuple[str, ...]) -> Runtime:
     return Runtime(
-        preload=("math", *("pytest",) * pytest, *("numpy",) * numpy),
-        packages=_PYTEST_PACKAGES if pytest else (),
+        preload=("math", *("pytest",) * pytest, *dear),
+        packages=("numpy",) * ("numpy" in dear) + _PYTEST_PACKAGES * pytest,
         library=library_of(*(f"{_INSIDE}.{name}" for name in (*_BOTH_SIDES, "patches", "tester_side", "tester"))),
         environment=(("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1"),),
     )

@@ -46,6 +46,8 @@ class Sandbox(ABC):
     """Runs programs confined and under limits. A back end only says how to reach workers."""
 
     appetite: ClassVar[Appetite] = Appetite()
+    packages: Sequence[str] = ()
+    """What programs may import besides the standard library."""
 
     @abstractmethod
     def open_lanes(self, cleanup: ExitStack) -> Sequence[Lane]:

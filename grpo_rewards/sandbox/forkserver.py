@@ -13,6 +13,7 @@ import posix
 import sys
 from _thread import _count as thread_count
 from atexit import _ncallbacks as count_exit_handlers
+from atexit import _run_exitfuncs as run_exit_handlers
 from gc import get_objects
 from marshal import dumps, loads
 from posix import _exit, close, closerange, fork, pread, read, wait4, write
@@ -190,6 +191,8 @@ def run(job: tuple, namespace: dict, runner: "str | None", exit_handlers: int) -
         finally:
             _exit(1)
     if not needs_real_exit(exit_handlers) and not stdout.closed:
+        if exit_handlers:  # Those of preloaded modules, such as the one that flushes logs.
+            run_exit_handlers()
         stdout.flush()
         _exit(0)
     gc.unfreeze()  # Files that the program left open are flushed when the cycles that hold them are collected.

@@ -58,6 +58,12 @@ PROGRAMS = [
     "import shutil, os\nos.mkdir('d'); open('d/a', 'w').write('x')\n"
     "shutil.copy('d/a', 'b'); shutil.copy2('b', 'c'); shutil.copytree('d', 'e')\n"
     "print(open('c').read(), os.listdir('e'))",
+    "import logging, sys; logging.basicConfig(stream=sys.stdout); logging.warning('logged')",
+    "import logging.handlers as h, logging, sys\n"
+    "logging.root.addHandler(h.MemoryHandler(9, target=logging.StreamHandler(sys.stdout))); logging.warning('held')",
+    "import unittest\nclass T(unittest.TestCase):\n def test(self): print('ran')\nunittest.main()",
+    "import doctest\ndef f():\n '>>> 1\\n1'\nprint(doctest.testmod())",
+    "import uuid, tempfile, argparse; print(uuid.uuid4() != uuid.uuid4(), argparse.ArgumentParser().prog)",
     "print({32, 0, 64, 16})",
     "def f():\n for x in {16, 8, 0}: print(x)\nf()",
     "print(1 is 1, '\\d')",
@@ -75,7 +81,7 @@ def test_same_output_and_success(source, tmp_path):
     with open(tmp_path / "in") as stdin:
         plain = subprocess.run([sys.executable, "-E", "main.py"], stdin=stdin, capture_output=True, cwd=tmp_path)
 
-    results = default_sandbox().run([Job(source, stdin=b"1 2\n3\n", runtime=python_runtime(source))] * 2, 1)
+    results = default_sandbox().run([Job(source, stdin=b"1 2\n3\n", runtime=python_runtime(source, ["numpy"]))] * 2, 1)
 
     assert [(each.stdout, each.exit_code == 0) for each in results] == [(plain.stdout, plain.returncode == 0)] * 2
     assert results[0].stderr == results[1].stderr

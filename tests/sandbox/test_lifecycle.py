@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from grpo_rewards import LocalSandbox, SandboxError
+from grpo_rewards import CodeReward, LocalSandbox, SandboxError
 from grpo_rewards.sandbox.capacity import default_workers
 from grpo_rewards.sandbox.execution import Execution, watch
 from grpo_rewards.sandbox.process import WorkerProcess
@@ -249,6 +249,23 @@ def test_refuses_and_names_the_ways_out(monkeypatch, tmp_path):
 
     with pytest.raises(SandboxError, match=r'(?s)bwrap is not on the PATH.*E2BSandbox.*mechanism="none"'):
         LocalSandbox(mechanism="bubblewrap").run([Job("pass")])
+
+
+def test_numpy_need_not_be_listed():
+    with LocalSandbox(workers=1, packages=[]) as sandbox:
+        reward = CodeReward(sandbox=sandbox)
+        (score,) = reward.score(["```python\nimport numpy\n```"], test_cases=[[{"input": "", "output": "1"}]])
+
+        assert (score.verdict, "No module named 'numpy'" in score.feedback) == ("crash", True)
+        assert reward(["```python\ndef f(): return 2\n```"], test_list=[["assert np.isclose(f(), 2)"]]) == [1.0]
+
+
+def test_listed_package_is_loaded_once_and_only_for_programs_that_import_it():
+    sources = [f"import sys\nprint('iniconfig' in sys.modules)\n{last}" for last in ("import iniconfig", "")]
+    with LocalSandbox(workers=1, packages=["iniconfig"]) as sandbox:
+        tests = [[{"input": "", "output": output}] for output in ("True", "False")]
+
+        assert CodeReward(sandbox=sandbox)([f"```python\n{each}\n```" for each in sources], test_cases=tests) == [1, 1]
 
 
 def test_listed_packages_must_be_importable():
