@@ -179,7 +179,7 @@ def _function_runtime(script: Runtime, pytest: bool, is_dear: bool) -> Runtime:
 @cache
 def _tester_runtime(pytest: bool, dear: tuple[str, ...]) -> Runtime:
     return Runtime(
-        preload=("math", *("pytest",) * pytest, *dear),
+        preload=("math", *("pytest", "pdb") * pytest, *dear),
         packages=("numpy",) * ("numpy" in dear) + _PYTEST_PACKAGES * pytest,
         library=library_of(*(f"{_INSIDE}.{name}" for name in (*_BOTH_SIDES, "patches", "tester_side", "tester"))),
         environment=(("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1"),),

@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 _RECURSION_LIMIT = 50_000
+# Every test starts pytest anew, and these take a third of that time.
+_UNUSED_PLUGINS = """
+    cacheprovider faulthandler pastebin junitxml doctest setuponly setupplan stepwise
+    unraisableexception threadexception
+"""
 
 
 class SolutionModule(ModuleType):
@@ -116,7 +121,7 @@ def _run_pytest(source: str, test_id: str, namespace: dict[str, Any]) -> str | N
         "--noconftest",
         "--import-mode=importlib",  # The others put this folder on the import path.
     ]
-    plugins = ["-pno:cacheprovider", "-pno:faulthandler"]
+    plugins = [f"-pno:{name}" for name in _UNUSED_PLUGINS.split()]
     sys.setrecursionlimit(1000)  # Collection unwraps `mock.call` to this depth, in quadratic memory.
     sys.dont_write_bytecode = True
     code = pytest.main([*options, *plugins, f"{TEST_MODULE}.py::{test_id}"], plugins=[Plugin()])
