@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
+from grpo_rewards.answers.claims import REPLY
 from grpo_rewards.answers.statements import MAX_CHARS, Statement, markers, statements
 from grpo_rewards.answers.units import CHANGES_THE_VALUE
 from grpo_rewards.answers.values import MAX_ANSWER_CHARS, Answer, read_answer
@@ -100,7 +101,13 @@ def _whole(text: str) -> Answer | None:
 
 
 def _sentence(text: str) -> str:
-    return text[: next((part.start() for part in _SENTENCE_PART.finditer(text) if part["end"]), len(text))]
+    beginnings = (text[: part.start()] for part in _SENTENCE_PART.finditer(text) if part["end"])
+    said = next(beginnings, text)
+    if said.strip(" *").lower() in ("yes", "no") and re.fullmatch(
+        REPLY, (longer := next(beginnings, text)).strip(" *")
+    ):
+        return longer  # In "No, the second player wins" the comma starts no aside.
+    return said
 
 
 def _only_quantity(sentence: str) -> Answer | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
+from grpo_rewards.answers.claims import claims_conflict
 from grpo_rewards.answers.units import may_restate, units_conflict
 from grpo_rewards.answers.values import THOUSANDS, Answer, read_answer
 
@@ -128,7 +129,7 @@ def _same_in_any_order(golds: tuple[Answer, ...], answers: tuple[Answer, ...], e
 
 
 def _same_value(gold: Answer, answer: Answer, equal: Oracle) -> bool:
-    if units_conflict(gold.unit, answer.unit):
+    if units_conflict(gold.unit, answer.unit) or claims_conflict(gold.claim, answer.claim):
         return False
     is_class = gold.unit.startswith("mod ") and "\\equiv" in gold.source  # It stands for all such numbers.
     are_counts = all(one.is_words and one.unit for one in (gold, answer))  # "Two lines" are not "two circles".

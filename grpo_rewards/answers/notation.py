@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+from grpo_rewards.answers.claims import REPLY
 from grpo_rewards.answers.units import UNITS
 
 _FUNCTIONS = "sqrt|(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp"
@@ -59,7 +60,7 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\\(?:[dtcs]|nice)(frac|binom)", r"\\\1"),
     (r"^ ?(?:\\\{ ?)?\\begin\{(cases|array|aligned)\}(?:\{[lcr]+\})?(.*)\\end\{\1\}[ .]*$", _system),
     (r"(?i)^ ?(?:\\text\{ ?)?(?:no (?:real )?solutions?|(?:the )?empty set)[. }]*$", r"\\emptyset"),
-    (r"(?i)^ ?(yes|no), (?!.*\b(?:yes|no|or|but|maybe|if|unless|wait)\b)[a-z']+(?: [a-z']+)+[. ]*$", r"\1"),
+    (rf"^ ?{REPLY}[. ]*$", r"\\text{\1, \2}"),  # One answer, not a list of two.
     (r"\\([lg]e)q(?:slant)?(?![a-zA-Z])", r"\\\1"),
     (r"<=|>=|\\[lg]t(?![a-zA-Z])", lambda found: {"<=": r"\le ", ">=": r"\ge ", r"\lt": "<"}.get(found[0], ">")),
     (r"\\neq(?![a-zA-Z])", r"\\ne"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import permutations
 
+from grpo_rewards.answers.claims import REPLY
 from grpo_rewards.answers.notation import tidy
 from grpo_rewards.answers.spelling import spelled
 from grpo_rewards.answers.units import CHANGES_THE_VALUE, UNITS, has_prose, is_word, split_unit, unwrap_text
@@ -30,6 +31,8 @@ class Answer:
     """The `x` of `x = 3` or `x > 3`."""
     label: str = ""
     """The `C` of `(C) 12`."""
+    claim: str = ""
+    """The `Bob wins` of `No, Bob wins`."""
     items: tuple["Answer", ...] = ()
     brackets: str = ""
     """Such as `()`, `[)` or `{}`. A bare list and a union have none."""
@@ -210,6 +213,8 @@ def _interval(latex: str) -> Answer | None:
 def _value(source: str) -> Answer:
     if re.fullmatch(r"\\[lc]?dots", source):
         return Answer(source, "...", is_words=True)
+    if reply := re.fullmatch(rf"\\text\{{{REPLY}\}}", source):
+        return Answer(source, reply[1], is_words=True, claim=reply[2])
     if (residue := _RESIDUE.fullmatch(source)) and int(residue[1]) < int(modulus := residue[2] or residue[3]):
         return Answer(source, residue[1], Fraction(residue[1]), unit=f"mod {modulus}")
     words = unwrap_text(source).strip().rstrip(".")

@@ -186,6 +186,14 @@ n \equiv 1 \pmod{4} != n = 1 | n \not\equiv 1 \pmod{4} | n \equiv 1 \pmod{3}
 \emptyset == \text{no solution} | \text{No real solutions}
 \text{Yes} == \text{Yes, it can}
 \text{Yes} != \text{Yes, or maybe not} | \text{No, it cannot}
+\text{No, Bob wins} == \text{No} | No, Bob wins | \text{No, Bob always wins.} | \text{No, it is not possible}
+\text{No, Bob wins} != \text{No, Alice wins} | \text{No, Bob never wins} | \text{Yes, Bob wins} | \text{No, Bob loses}
+\text{No, it cannot} == \text{No, it is impossible} | \text{No, he can't} | \text{No, such a number does not exist}
+\text{Yes, the series converges} == \text{Yes, it converges} | \text{yes, it does}
+\text{Yes, the series converges} != \text{Yes, the series diverges} | \text{Yes, it doesn't converge}
+\text{Yes, A beats B} != \text{Yes, B beats A} | \text{Yes, C beats B}
+\text{Yes, the first player wins} != \text{Yes, the second player wins}
+\text{No} != \text{No (or yes)} | \text{No (maybe)}
 ①③ == 1, 3 | ③①
 ①③ != 13 | ①②③
 """
@@ -359,3 +367,18 @@ def test_boxes_keep_the_names_before_them():
 def test_spelled_numbers_vote_with_their_digits(words, number):
     spelled, digits = accuracy_reward.score([f"Answer: {words}", f"Answer: {number}"], answer=[number] * 2)
     assert (spelled.reward, spelled.pred) == (1, digits.pred)
+
+
+@pytest.mark.parametrize(
+    ("text", "reward"),
+    [
+        ("Answer: No, the second player wins.", 1),
+        ("The answer is **No, the second player wins** because he never runs out of moves.", 1),
+        ("Answer: No, because he can be mirrored.", 1),
+        ("Answer: No, the strategy fails for n = 3.", 1),
+        ("Answer: No, the first player wins.", 0),
+        ("The answer is **No, the first player wins**.", 0),
+    ],
+)
+def test_an_announced_no_is_held_to_the_golds_clause(text, reward):
+    assert accuracy_reward([text], solution=[r"\text{No, the second player wins}"]) == [reward]
