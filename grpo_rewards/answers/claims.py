@@ -15,6 +15,8 @@ _FILLER = re.compile(
 
 def claims_conflict(first: str, second: str) -> bool:
     """Whether both clauses add something, and not the same thing. One may leave out words that the other has."""
+    if not first or not second:
+        return False
     first, second = _REASON.sub("", first), _REASON.sub("", second)
     shorter, longer = sorted((_words(first), _words(second)), key=len)
     if not shorter:

@@ -103,11 +103,10 @@ def _whole(text: str) -> Answer | None:
 def _sentence(text: str) -> str:
     beginnings = (text[: part.start()] for part in _SENTENCE_PART.finditer(text) if part["end"])
     said = next(beginnings, text)
-    if said.strip(" *").lower() in ("yes", "no") and re.fullmatch(
-        REPLY, (longer := next(beginnings, text)).strip(" *")
-    ):
-        return longer  # In "No, the second player wins" the comma starts no aside.
-    return said
+    if said.strip(" *").lower() not in ("yes", "no"):
+        return said
+    with_clause = next(beginnings, text)  # In "No, the second player wins" the comma starts no aside.
+    return with_clause if re.fullmatch(REPLY, with_clause.strip(" *")) else said
 
 
 def _only_quantity(sentence: str) -> Answer | None:

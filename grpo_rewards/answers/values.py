@@ -88,6 +88,7 @@ THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?(?![\d,])")
 _RESIDUE = re.compile(
     r"(?:(?!.*\\not)[^=]*\\equiv ?)?(\d+) ?(?:\\[pb]?mod ?\{?(\d+)\}?|\( ?(?:\\text\{ ?mod ?\}|\\?b?mod) ?(\d+)\))"
 )
+_REPLY = re.compile(rf"\\text\{{{REPLY}\}}")
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?) ?(?:(?P<decimal>{_DECIMAL})"
@@ -213,7 +214,7 @@ def _interval(latex: str) -> Answer | None:
 def _value(source: str) -> Answer:
     if re.fullmatch(r"\\[lc]?dots", source):
         return Answer(source, "...", is_words=True)
-    if reply := re.fullmatch(rf"\\text\{{{REPLY}\}}", source):
+    if reply := _REPLY.fullmatch(source):
         return Answer(source, reply[1], is_words=True, claim=reply[2])
     if (residue := _RESIDUE.fullmatch(source)) and int(residue[1]) < int(modulus := residue[2] or residue[3]):
         return Answer(source, residue[1], Fraction(residue[1]), unit=f"mod {modulus}")
